@@ -1,0 +1,1 @@
+"""Checks of half-precision kernels against exact results."""
