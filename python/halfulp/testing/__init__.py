@@ -1,1 +1,25 @@
-"""Checks of half-precision kernels against exact results."""
+"""Checks of float16 and bfloat16 kernels against exact results, with no tolerance to choose.
+
+Needs the `testing` extra: `pip install "halfulp[testing]"`.
+"""
+
+from ._adapters import from_jax, from_onnxruntime, from_paddle, from_torch
+from ._case import Case
+from ._check import assert_correct, check, variants
+from ._ops.reference import Reference
+from ._report import Failure, Outcome, Report
+
+__all__ = [
+    "Case",
+    "Failure",
+    "Outcome",
+    "Reference",
+    "Report",
+    "assert_correct",
+    "check",
+    "from_jax",
+    "from_onnxruntime",
+    "from_paddle",
+    "from_torch",
+    "variants",
+]

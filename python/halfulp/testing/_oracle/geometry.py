@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,16 @@ from .windows import Windows, adaptive_windows, sliding_windows
 CHANNELS_FIRST = ("NCL", "NCHW", "NCDHW")
 CHANNELS_LAST = ("NLC", "NHWC", "NDHWC")
 _INT32_MAX = 2**31 - 1
+
+
+class AxisArguments(NamedTuple):
+    """A sliding pool's arguments for one spatial axis."""
+
+    length: int
+    kernel: int
+    stride: int
+    dilation: int
+    padding: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -64,12 +74,12 @@ def per_axis(name: str, value: Any, count: int) -> list[Any]:
     return values * (count // len(values))
 
 
-def _pooled_axes(x: Array, count: int, data_format: str) -> range:
-    axes = spatial_axes(x.ndim, data_format)
+def _pooled_axes(shape: tuple[int, ...], count: int, data_format: str) -> range:
+    axes = spatial_axes(len(shape), data_format)
     if len(axes) != count:
         raise ValueError(f"data_format {data_format!r} does not have {count} spatial axes")
-    if any(x.shape[axis] == 0 for axis in axes):
-        raise ValueError(f"x has an empty spatial axis: {x.shape}")
+    if any(shape[axis] == 0 for axis in axes):
+        raise ValueError(f"x has an empty spatial axis: {shape}")
     return axes
 
 
@@ -101,17 +111,15 @@ def _named_padding(
     return total // 2, total - total // 2
 
 
-def sliding(
-    x: Array,
+def axis_arguments(
+    shape: tuple[int, ...],
     count: int,
     kernel_size: Any,
     stride: Any,
     padding: Any,
     dilation: Any,
-    ceil_mode: bool,
     data_format: str,
-) -> Geometry:
-    axes = _pooled_axes(x, count, data_format)
+) -> dict[int, AxisArguments]:
     if stride is None or np.size(stride) == 0:
         stride = kernel_size
     named = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
@@ -119,19 +127,27 @@ def sliding(
         [bounded(name, entry) for entry in per_axis(name, value, count)]
         for name, value in named.items()
     )
-    windows = {}
-    for i, axis in enumerate(axes):
-        sizes = (x.shape[axis], kernels[i], strides[i], dilations[i])
+    arguments = {}
+    for i, axis in enumerate(_pooled_axes(shape, count, data_format)):
+        sizes = (shape[axis], kernels[i], strides[i], dilations[i])
         if isinstance(padding, str):
             pair = _named_padding(padding, *sizes)
         else:
             pair = _explicit_padding(padding, count, data_format)[i]
-        windows[axis] = sliding_windows(*sizes, pair, ceil_mode)
-    return Geometry(x.shape, windows)
+        arguments[axis] = AxisArguments(*sizes, pair)
+    return arguments
+
+
+def sliding(
+    x: Array, count: int, window: tuple[Any, Any, Any, Any], ceil_mode: bool, data_format: str
+) -> Geometry:
+    """`window` is the kernel size, stride, padding and dilation, as the caller wrote them."""
+    axes = axis_arguments(x.shape, count, *window, data_format)
+    return Geometry(x.shape, {axis: sliding_windows(*axes[axis], ceil_mode) for axis in axes})
 
 
 def adaptive(x: Array, count: int, output_size: Any, data_format: str) -> Geometry:
-    axes = _pooled_axes(x, count, data_format)
+    axes = _pooled_axes(x.shape, count, data_format)
     windows = {}
     for axis, size in zip(axes, per_axis("output_size", output_size, count), strict=True):
         outputs = x.shape[axis] if size is None else operator.index(size)

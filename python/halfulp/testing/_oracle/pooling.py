@@ -83,8 +83,8 @@ def max_pool(layout: str) -> Callable[..., Any]:
         return_mask: bool = False,
         data_format: str = layout,
     ) -> Any:
-        window = (kernel_size, stride, padding, dilation, ceil_mode)
-        return _maximum(x, sliding(x, len(layout) - 2, *window, data_format), return_mask)
+        window = (kernel_size, stride, padding, dilation)
+        return _maximum(x, sliding(x, len(layout) - 2, window, ceil_mode, data_format), return_mask)
 
     return op
 
@@ -102,8 +102,8 @@ def max_pool_grad(layout: str) -> SumOp[...]:
         data_format: str = layout,
         indices: Array | None = None,
     ) -> Sum:
-        window = (kernel_size, stride, padding, dilation, ceil_mode)
-        geometry = sliding(x, len(layout) - 2, *window, data_format)
+        window = (kernel_size, stride, padding, dilation)
+        geometry = sliding(x, len(layout) - 2, window, ceil_mode, data_format)
         return _maximum_grad(grad_out, x, geometry, indices)
 
     return SumOp(op)
@@ -122,8 +122,8 @@ def avg_pool(layout: str) -> SumOp[...]:
         divisor_override: int | None = None,
         data_format: str = layout,
     ) -> Sum:
-        window = (kernel_size, stride, padding, dilation, ceil_mode)
-        geometry = sliding(x, len(layout) - 2, *window, data_format)
+        window = (kernel_size, stride, padding, dilation)
+        geometry = sliding(x, len(layout) - 2, window, ceil_mode, data_format)
         return _average(x, geometry, _divisors(geometry, exclusive, divisor_override))
 
     return SumOp(op)
@@ -143,8 +143,8 @@ def avg_pool_grad(layout: str) -> SumOp[...]:
         divisor_override: int | None = None,
         data_format: str = layout,
     ) -> Sum:
-        window = (kernel_size, stride, padding, dilation, ceil_mode)
-        geometry = sliding(x, len(layout) - 2, *window, data_format)
+        window = (kernel_size, stride, padding, dilation)
+        geometry = sliding(x, len(layout) - 2, window, ceil_mode, data_format)
         divisors = _divisors(geometry, exclusive, divisor_override)
         return _average_grad(grad_out, x, geometry, divisors)
 

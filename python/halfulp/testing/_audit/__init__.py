@@ -1,0 +1,1 @@
+"""`halfulp audit`: the harness, run on a framework's own kernels."""

@@ -1,0 +1,125 @@
+"""Runs an audit, and gives it as the document that `--json` stores."""
+
+import importlib
+import os
+import platform
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._diagnose import diagnose
+from .._ops import OPS
+from .._oracle.formats import FORMATS
+from .._survey import Survey, survey
+from .subjects import Subject
+from .worker import Worker, WorkerLostError
+
+# Fields may be added under one version. It goes up only if one is removed or changes its meaning.
+FORMAT_VERSION = 1
+
+Document: TypeAlias = dict[str, Any]
+Task: TypeAlias = tuple[str, str, str]  # op, dtype, direction
+
+
+class StartError(Exception):
+    """The framework cannot be imported, or cannot use the device."""
+
+
+def tasks(ops: Sequence[str], dtypes: Sequence[str]) -> list[Task]:
+    return [(op, dtype, way) for op in ops for dtype in dtypes for way in OPS[op].directions]
+
+
+def audit(
+    subject: Subject,
+    ops: Sequence[str],
+    dtypes: Sequence[str],
+    *,
+    device: str,
+    seed: int,
+    on_row: Callable[[Document], None] = lambda row: None,
+    patience: float = 120,
+) -> Document:
+    """`on_row` hears of each row as it is done. A row that takes `patience` seconds has hung."""
+    todo = tasks(ops, dtypes)
+    # On a GPU, a second worker would find the memory taken by the first.
+    workers = [Worker(patience) for _ in range(subject.cpu_workers if device == "cpu" else 1)]
+    idle: SimpleQueue[Worker] = SimpleQueue()
+
+    def examine(task: Task) -> Document:
+        worker = idle.get()
+        try:
+            findings = worker.call(_examine, subject, device, seed, *task)
+        except WorkerLostError as loss:
+            findings = _findings(Survey(), str(loss)) | {"verdict": "wrong"}
+        finally:
+            idle.put(worker)
+        row = dict(zip(("op", "dtype", "direction"), task, strict=True)) | findings
+        on_row(row)
+        return row
+
+    with ExitStack() as stack:
+        threads = stack.enter_context(ThreadPoolExecutor(len(workers)))
+        for worker in workers:
+            idle.put(stack.enter_context(closing(worker)))
+        try:
+            versions, device_name = workers[0].call(_introduce, subject, device)
+        except Exception as error:  # a broken installation can raise anything
+            raise StartError(f"cannot start {subject.name}: {error}") from error
+        rows = list(threads.map(examine, todo))
+    return {
+        "format_version": FORMAT_VERSION,
+        "framework": subject.name,
+        "device": device,
+        "seed": seed,
+        "versions": {"python": platform.python_version()} | versions,
+        "hardware": {
+            "machine": platform.machine(),
+            "cpu": _cpu_model(),
+            "cores": os.cpu_count(),
+            "accelerator": device_name,
+        },
+        "results": rows,
+    }
+
+
+def title(document: Document) -> str:
+    name, hardware = document["framework"], document["hardware"]
+    return f"{name} {document['versions'][name]} on {hardware['accelerator'] or hardware['cpu']}"
+
+
+def _introduce(subject: Subject, device: str) -> tuple[dict[str, str], str | None]:
+    modules = ("halfulp", "numpy", *subject.packages)
+    versions = {name: str(importlib.import_module(name).__version__) for name in modules}
+    return versions, subject.kernel("cast", device).framework.device_name()
+
+
+def _examine(
+    subject: Subject, device: str, seed: int, op: str, dtype: str, direction: str
+) -> Document:
+    kernel = subject.kernel(op, device)
+    if direction == "backward" and not (kernel.grad or kernel.framework.has_autograd):
+        return _findings(Survey(), None)
+    with np.errstate(all="ignore"):
+        samples = kernel.op.samples(direction, FORMATS[dtype], seed, {})
+        found = survey(kernel, samples, kernel.op.layouts)
+        is_wrong = found.verdict() == "wrong"
+        return _findings(found, diagnose(kernel, found, "fp32")[1] if is_wrong else None)
+
+
+def _findings(found: Survey, cause: str | None) -> Document:
+    findings = asdict(found.outcome())
+    del findings["failure"]
+    return findings | {"cause": cause}
+
+
+def _cpu_model() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    return model[1] if model else platform.processor() or platform.machine()

@@ -1,0 +1,72 @@
+"""Puts a failing trial into words, and into code that repeats it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ._case import Case, arrays_of
+from ._expectation import as_float64
+from ._oracle.formats import Array
+from ._report import Failure
+from ._trial import Trial
+
+_MOST_LISTED = 400  # elements; beyond that the snippet draws the cases from the seed again
+
+
+def describe(
+    trial: Trial, level: str, cause: str | None, call: str, drawing: Mapping[str, Any]
+) -> Failure:
+    """`call` is the check's arguments as code, less those in `drawing`, which pick its cases."""
+    snippet = _snippet(trial.case, call, drawing)
+    if trial.breach:
+        return Failure(trial.case, str(trial.breach), None, cause, snippet)
+
+    bad, errors = trial.bad(level), trial.ulps()
+    worst = np.where(bad, np.nan_to_num(errors, nan=np.inf), -1).argmax()
+    index = [int(i) for i in np.unravel_index(worst, bad.shape)]
+    ulps = None if np.isnan(errors.flat[worst]) else int(errors.flat[worst])
+    got, expected = (_listed(x.ravel())[worst] for x in (trial.got, trial.expectation.rounded))
+    detail = f"got {got}, expected {expected}"
+    if ulps is not None:
+        detail += f" ({ulps} ulp{'s' * (ulps != 1)} off)"
+    if index:
+        detail += f" at {index}" + " of the indices" * (trial.got.dtype.kind == "i")
+    return Failure(trial.case, detail, ulps, cause, snippet)
+
+
+def _listed(x: Array) -> Any:
+    return (x if x.dtype.kind in "bi" else as_float64(x)).tolist()
+
+
+def _is_uniform(x: Array) -> bool:
+    return x.size > 1 and np.unique(as_float64(x)).size == 1
+
+
+def _literal(x: Array) -> str:
+    if _is_uniform(x) or not x.size:
+        return f"np.full({x.shape}, {_listed(x.ravel())[0] if x.size else 0}, {x.dtype.name!r})"
+    return f"np.array({_listed(x)}, {x.dtype.name!r})"
+
+
+def _snippet(case: Case, call: str, drawing: Mapping[str, Any]) -> str:
+    if sum(x.size for x in arrays_of(case) if not _is_uniform(x)) > _MOST_LISTED:
+        shapes = ", ".join(str(x.shape) for x in case.inputs)
+        options = "".join(f", {name}={value!r}" for name, value in drawing.items())
+        return (
+            "from halfulp.testing import assert_correct\n\n"
+            f"# Too long to list: inputs of shape {shapes}, {dict(case.args)}, {case.layout}\n"
+            f"assert_correct({call}{options})"
+        )
+    fields = [f"inputs=[{', '.join(map(_literal, case.inputs))}]"]
+    fields += [f"args={dict(case.args)}"] if case.args else []
+    fields += [f"grad_out={_literal(case.grad_out)}"] if case.grad_out is not None else []
+    fields += [f"layout={case.layout!r}"] if case.layout != "contiguous" else []
+    body = "".join(f"    {text},\n" for text in fields)
+    return (
+        "import numpy as np\n"
+        + "from numpy import inf, nan\n" * ("inf" in body or "nan" in body)
+        + "from halfulp.testing import Case, assert_correct\n\n"
+        + f"case = Case(\n{body})\n"
+        + f"assert_correct({call}, cases=[case])"
+    )

@@ -1,0 +1,113 @@
+"""What a check found, and its text."""
+
+import textwrap
+from dataclasses import dataclass
+
+from ._case import Case
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The smallest failing case found.
+
+    Attributes:
+        case: that case. `check` takes it back in `cases=`.
+        detail: what came and what was expected.
+        ulps: how many representable values lie between the two; None if one is no number.
+        cause: the likely cause, if the errors show a pattern.
+        snippet: code that repeats the failure, given the kernel as `fn`.
+    """
+
+    case: Case
+    detail: str
+    ulps: int | None
+    cause: str | None
+    snippet: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The findings in one direction.
+
+    Attributes:
+        verdict: the best level met, `"rounded"` or `"fp32"`; else `"wrong"`, or `"missing"` if no
+            case ran.
+        cases: how many ran.
+        not_offered: how many more the kernel declined with `NotImplementedError`.
+        ordinary_misrounded: the share of elements, on standard normal data, that are not the exact
+            result rounded once.
+        ordinary_worst_ulps: the largest error on that data, in representable values.
+        worst_ulps: the same on all data. Neither counts NaNs, bools or indices.
+        float32_overflows: wrong elements that level `"fp32"` excuses, as float32 overflows there.
+        failure: set if the verdict is below the level asked for.
+    """
+
+    verdict: str
+    cases: int
+    not_offered: int
+    ordinary_misrounded: float | None
+    ordinary_worst_ulps: int | None
+    worst_ulps: int | None
+    float32_overflows: int
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `check`. `str(report)` explains it, and its truth value is `passed`.
+
+    `backward` is None where the gradient was not checked.
+    """
+
+    op: str
+    dtype: str
+    level: str
+    forward: Outcome
+    backward: Outcome | None
+
+    @property
+    def passed(self) -> bool:
+        """Whether some case ran, and every case that ran met the level."""
+        outcomes = [self.forward, self.backward] if self.backward else [self.forward]
+        return any(it.cases for it in outcomes) and not any(it.failure for it in outcomes)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        outcomes = {"forward": self.forward, "backward": self.backward}
+        status = "passed" if self.passed else "FAILED"
+        lines = [f'{self.op} in {self.dtype} {status} at level "{self.level}"']
+        if not any(outcome and outcome.cases for outcome in outcomes.values()):
+            lines[0] += ": no case ran"
+        lines += [f"  {name}: {_summary(outcome)}" for name, outcome in outcomes.items()]
+        for name, outcome in outcomes.items():
+            if outcome and (failure := outcome.failure):
+                lines += ["", f"Smallest {name} failure found: {failure.detail}"]
+                lines += [f"Likely cause: {failure.cause}"] if failure.cause else []
+                lines += ["To repeat it:", "", textwrap.indent(failure.snippet, "    ")]
+        return "\n".join(lines)
+
+    __repr__ = __str__  # what pytest shows for `assert report.passed`
+
+
+def meets(verdict: str, level: str) -> bool:
+    """A missing kernel is below no level."""
+    return verdict in ("rounded", "missing", level)
+
+
+def percentage(share: float) -> str:
+    return "<0.01%" if 0 < share < 1e-4 else f"{share:.2%}" if share else "0%"
+
+
+def _summary(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "not checked"
+    text = f"{outcome.verdict}, on {outcome.cases} cases"
+    if outcome.not_offered:
+        text += f" ({outcome.not_offered} more not offered)"
+    if outcome.ordinary_misrounded:
+        text += f"; {percentage(outcome.ordinary_misrounded)} misrounded on ordinary data"
+    if outcome.float32_overflows:
+        text += f"; {outcome.float32_overflows} elements overflow as float32 would"
+    return text
