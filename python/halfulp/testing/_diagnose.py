@@ -28,9 +28,8 @@ def diagnose(
     The kernel is called again, but never with another value of a `fixed` argument.
     """
     # Hurtful values trip a broken kernel in many ways at once, so ordinary data speaks first.
-    failures = [trial for trial in survey.ordinary if trial.fails(level)] or [
-        trial for trial in survey.trials if trial.fails(level)
-    ]
+    ordinary = [trial for trial in survey.ordinary if trial.fails(level)]
+    failures = ordinary or [trial for trial in survey.trials if trial.fails(level)]
     failures.sort(key=lambda trial: size_of(trial.case))
     voters = failures[:: -(-len(failures) // _VOTERS)]
     causes = [_Evidence(kernel, trial, level).cause() for trial in voters]
@@ -39,7 +38,9 @@ def diagnose(
         # A case with one wrong element fits many causes, so it counts for less.
         votes[cause] += _EVIDENCE if trial.breach else min(int(trial.bad(level).sum()), _EVIDENCE)
     cause = votes.most_common(1)[0][0]
-    example = voters[causes.index(cause)]
+    example, smallest = voters[causes.index(cause)], failures[0]
+    if ordinary and not example.breach and 0 < smallest.bad(level).sum() < _EVIDENCE:
+        example = smallest  # too small to show a pattern, so not at odds with the cause
     if all(_passes_in_plain_layout(kernel, trial.case, level, fixed) for trial in voters):
         cause = f"depends on layout: {cause}" if cause else "depends on layout"
     return example, cause

@@ -59,6 +59,8 @@ def _masked(rng: Generator, size: int, fmt: Format) -> Array:
 
 _KINDS: dict[str, Callable[[Generator, int, Format], Array]] = {
     "ordinary": lambda rng, size, fmt: rng.normal(size=size),
+    # The same values, for sums so long that they would swamp the share of ordinary misroundings.
+    "long": lambda rng, size, fmt: rng.normal(size=size),
     "ones": lambda rng, size, fmt: np.ones(size),
     "wide": _wide,
     "ties": _ties,
@@ -72,6 +74,8 @@ _KINDS: dict[str, Callable[[Generator, int, Format], Array]] = {
 
 FOR_SUMS = ("ordinary", "ones", "wide", "ties", "cancelling", "huge", "tiny", "special")
 FOR_MAXIMA = ("ordinary", "wide", "ties", "huge", "tiny", "special", "negative", "masked")
+FOR_LONG_SUMS = ("long", "ones")
+FOR_VARIATIONS = ("ordinary", "cancelling", "special")
 FOR_ELEMENTS = ("ordinary", "wide", "huge", "tiny", "special")
 
 

@@ -7,6 +7,7 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 import pytest
+
 from halfulp.testing import _oracle as oracle
 from halfulp.testing._oracle.formats import FORMATS, bits_of
 from known_cases import each_known_case

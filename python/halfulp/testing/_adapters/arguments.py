@@ -1,6 +1,5 @@
 """halfulp's arguments, spelled out for the adapters."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,7 +39,7 @@ def is_channels_first(call: Any) -> bool:
 
 
 def is_batched(call: Any) -> bool:
-    return bool(len(call.x.shape) == len(call.data_format))
+    return len(call.x.shape) == len(call.data_format)
 
 
 @dataclass(frozen=True)
@@ -59,17 +58,17 @@ class Window:
     def each(self, name: str) -> list[Any]:
         return [getattr(axis, name) for axis in self.axes]
 
-    @functools.cached_property
+    @property
     def low(self) -> list[int]:
         return [axis.padding[0] for axis in self.axes]
 
-    @functools.cached_property
+    @property
     def high(self) -> list[int]:
         return [axis.padding[1] for axis in self.axes]
 
     @property
     def is_dilated(self) -> bool:
-        return max(self.each("dilation")) > 1
+        return any(axis.dilation > 1 for axis in self.axes)
 
     @property
     def overhangs(self) -> bool:

@@ -16,6 +16,8 @@ from .base import Op, Setup
 
 def _draw(kind: str, like: Array, fmt: Format, rng: Generator) -> Array:
     """Values in the dtype of `like` that are hard to round to `fmt`."""
+    if kind == "wide":  # also far outside float16's range, where conversions shift by too much
+        fmt = FORMATS["float16" if like.dtype.name == "float16" else "bfloat16"]
     if kind != "ties":
         return oracle.cast(draw_float64(kind, like.shape, fmt, rng), like.dtype)
     below = rng.integers(0, fmt.infinity_bits - 1, like.shape)

@@ -8,11 +8,8 @@ from .. import _oracle as oracle
 from .._case import Case
 from .._expectation import Expectation, as_float64, of_conversion
 from .._oracle.formats import Array, Format
-from .._values import FOR_SUMS
+from .._values import FOR_LONG_SUMS, FOR_SUMS, FOR_VARIATIONS
 from .base import Op, Setup
-
-_FEW_KINDS = ("ordinary", "cancelling", "special")
-_LONG_KINDS = ("ordinary", "ones")
 
 
 class Pad(Op):
@@ -27,9 +24,9 @@ class Pad(Op):
                 (2, 3): {"pad": [7, 4, 3, 2]},
             }
             for shape, args in variations.items():
-                yield Setup(shape, {**args, "mode": mode}, _FEW_KINDS)
+                yield Setup(shape, {**args, "mode": mode}, FOR_VARIATIONS)
         for mode in ("replicate", "circular"):
-            yield Setup((1, 2, 2), {"pad": [3, 4500], "mode": mode}, _LONG_KINDS)
+            yield Setup((1, 2, 2), {"pad": [3, 4500], "mode": mode}, FOR_LONG_SUMS)
         yield Setup((2, 8, 33, 35), {"pad": [3, 3, 3, 3], "mode": "reflect"}, ["ordinary"])
 
         just_above_a_tie = 1 + 2.0**-fmt.precision + 2.0**-40
@@ -48,11 +45,11 @@ class Frame(Op):
             ((23,), 6, 1, -1, FOR_SUMS),
             ((2, 31), 8, 3, -1, FOR_SUMS),
             ((29, 3), 9, 2, 0, FOR_SUMS),
-            ((2, 19), 3, 5, -1, _FEW_KINDS),
-            ((3, 7), 7, 2, -1, _FEW_KINDS),
-            ((2, 17, 35), 5, 2, 1, _FEW_KINDS),
-            ((2, 17, 3), 5, 1, -2, _FEW_KINDS),
-            ((4, 2, 150), 50, 15, -1, _FEW_KINDS),
+            ((2, 19), 3, 5, -1, FOR_VARIATIONS),
+            ((3, 7), 7, 2, -1, FOR_VARIATIONS),
+            ((2, 17, 35), 5, 2, 1, FOR_VARIATIONS),
+            ((2, 17, 3), 5, 1, -2, FOR_VARIATIONS),
+            ((4, 2, 150), 50, 15, -1, FOR_VARIATIONS),
             ((2, 1000), 135, 33, -1, ["ordinary"]),
             ((519,), 260, 1, -1, ["ones"]),
         ]
@@ -71,11 +68,11 @@ class MaskedSelect(Op):
             ((2, 3, 7), (7,), 0.6, FOR_SUMS),
             ((9,), (12, 9), 0.6, FOR_SUMS),
             ((2, 4, 1), (4, 11), 0.6, FOR_SUMS),
-            ((263,), (263,), 1.0, _FEW_KINDS),
-            ((263,), (263,), 0.05, _FEW_KINDS),
-            ((3, 5), (3, 5), 0.0, _FEW_KINDS),
+            ((263,), (263,), 1.0, FOR_VARIATIONS),
+            ((263,), (263,), 0.05, FOR_VARIATIONS),
+            ((3, 5), (3, 5), 0.0, FOR_VARIATIONS),
             ((6, 8, 9, 37), (6, 8, 9, 37), 0.5, ["ordinary"]),
-            ((1, 2), (5000, 2), 0.9, _LONG_KINDS),
+            ((1, 2), (5000, 2), 0.9, FOR_LONG_SUMS),
         ]
         for shape, mask_shape, share, kinds in rows:
             yield Setup(shape, {}, kinds, extra=rng.random(mask_shape) < share)

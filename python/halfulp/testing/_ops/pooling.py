@@ -12,7 +12,7 @@ from .._case import Case
 from .._expectation import Expectation, as_float64, of_sum
 from .._oracle.formats import Array, Format
 from .._oracle.geometry import CHANNELS_LAST
-from .._values import FOR_MAXIMA, FOR_SUMS, draw
+from .._values import FOR_LONG_SUMS, FOR_MAXIMA, FOR_SUMS, FOR_VARIATIONS, draw
 from .base import RANDOM, Op, Setup
 
 # Spatial shapes by rank.
@@ -21,8 +21,6 @@ _LONG_ROWS = {1: (263,), 2: (4, 135), 3: (3, 3, 71)}  # several vectors of any w
 _LARGE = {1: (1500,), 2: (41, 37), 3: (11, 12, 13)}
 _HUGE = {1: (4500,), 2: (66, 70), 3: (16, 17, 18)}  # a sum of ones stalls in either dtype
 _MANY_CHANNELS = 35
-_FEW_KINDS = ("ordinary", "cancelling", "special")
-_LONG_KINDS = ("ordinary", "ones")
 
 
 class Pool(Op):
@@ -92,16 +90,16 @@ class Pool(Op):
 
         crowded = (2, _MANY_CHANNELS, *[3] * n)
         past_the_data = {"kernel_size": 3, "stride": 3, "padding": 1, "ceil_mode": True}
-        yield Setup((1, 1, *[5] * n), past_the_data, _FEW_KINDS)
-        yield Setup(small[1:], {"kernel_size": 2, "stride": 3, "padding": "VALID"}, _FEW_KINDS)
-        yield Setup((2, 3, *_LONG_ROWS[n]), halving, _FEW_KINDS)
-        yield Setup(crowded, overlap, _FEW_KINDS)
-        yield Setup(crowded, {**overlap, **last}, _FEW_KINDS)
+        yield Setup((1, 1, *[5] * n), past_the_data, FOR_VARIATIONS)
+        yield Setup(small[1:], {"kernel_size": 2, "stride": 3, "padding": "VALID"}, FOR_VARIATIONS)
+        yield Setup((2, 3, *_LONG_ROWS[n]), halving, FOR_VARIATIONS)
+        yield Setup(crowded, overlap, FOR_VARIATIONS)
+        yield Setup(crowded, {**overlap, **last}, FOR_VARIATIONS)
         yield Setup((2, 4, *_LARGE[n]), overlap, ["ordinary"])
         wide = {1: 601, 2: 31, 3: 9}[n]
         wide_overlap = {"kernel_size": wide, "stride": 1, "padding": wide // 2}
-        yield Setup((1, 1, *_LARGE[n]), wide_overlap, _LONG_KINDS)
-        yield Setup((1, 2, *_HUGE[n]), {"kernel_size": list(_HUGE[n])}, _LONG_KINDS)
+        yield Setup((1, 1, *_LARGE[n]), wide_overlap, FOR_LONG_SUMS)
+        yield Setup((1, 2, *_HUGE[n]), {"kernel_size": list(_HUGE[n])}, FOR_LONG_SUMS)
         yield from (self._random_sliding(rng) for _ in range(5))
 
     def _random_sliding(self, rng: Generator) -> Setup:
@@ -132,14 +130,14 @@ class Pool(Op):
         yield Setup((2, 4, *[2] * n), {"output_size": [2, 2, 9][-n:]})
 
         crowded = (2, _MANY_CHANNELS, *[3] * n)
-        yield Setup(small[1:], {"output_size": [None, None, 3][-n:]}, _FEW_KINDS)
-        yield Setup((2, 3, *_LONG_ROWS[n]), {"output_size": [2, 2, 67][-n:]}, _FEW_KINDS)
+        yield Setup(small[1:], {"output_size": [None, None, 3][-n:]}, FOR_VARIATIONS)
+        yield Setup((2, 3, *_LONG_ROWS[n]), {"output_size": [2, 2, 67][-n:]}, FOR_VARIATIONS)
         for args in ({"output_size": 1}, {"output_size": 2}, {"output_size": 2, **last}):
-            yield Setup(crowded, args, _FEW_KINDS)
+            yield Setup(crowded, args, FOR_VARIATIONS)
         yield Setup((2, 4, *_LARGE[n]), {"output_size": 7}, ["ordinary"])
         for size in (1, 2):
-            yield Setup((1, 2, *_HUGE[n]), {"output_size": size}, _LONG_KINDS)
-        yield Setup((1, 2, *[1] * n), {"output_size": list(_HUGE[n])}, _LONG_KINDS)
+            yield Setup((1, 2, *_HUGE[n]), {"output_size": size}, FOR_LONG_SUMS)
+        yield Setup((1, 2, *[1] * n), {"output_size": list(_HUGE[n])}, FOR_LONG_SUMS)
         for _ in range(4):
             args = {"output_size": rng.integers(1, 10, n).tolist()}
             yield Setup(self._random_shape(rng), args, ("ordinary", "wide"))

@@ -1,0 +1,34 @@
+"""Shared by the harness's tests. Imports no framework, since Paddle's tests use it too."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+
+
+def in_both_dtypes(name, values, quick_every=1):
+    """The quick run takes every `quick_every`th value, in alternate dtypes; the full run, all."""
+    dtypes = ["float16", "bfloat16"]
+    quick = set(zip(range(0, len(values), quick_every), itertools.cycle(dtypes)))
+    cases = [
+        pytest.param(value, dtype, marks=[] if (i, dtype) in quick else [pytest.mark.full])
+        for i, value in enumerate(values)
+        for dtype in dtypes
+    ]
+    return pytest.mark.parametrize((name, "dtype"), cases, ids=str)
+
+
+def through_float32(kernel, convert):
+    """`kernel` between casts to float32 and back, made by `convert(array, dtype)`."""
+
+    def wrapped(x, *others, **args):
+        wide = [convert(it, "float32") if it.dtype == x.dtype else it for it in (x, *others)]
+        result = kernel(*wide, **args)
+        if isinstance(result, tuple):
+            return convert(result[0], x.dtype), result[1]
+        is_wide = getattr(result, "dtype", None) == wide[0].dtype
+        return convert(result, x.dtype) if is_wide else result
+
+    return wrapped

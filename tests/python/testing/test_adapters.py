@@ -1,0 +1,79 @@
+"""The adapters keep each op's meaning: a framework's float32 kernel passes through them."""
+
+import pytest
+import torch
+from harness_support import in_both_dtypes, through_float32
+
+from halfulp.testing import assert_correct, check, from_jax, from_onnxruntime, from_torch
+from halfulp.testing._ops import OPS
+
+
+def torch_convert(x, dtype):
+    return x.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+
+
+def astype(x, dtype):
+    return x.astype(dtype)
+
+
+@in_both_dtypes("op", list(OPS), quick_every=2)
+def test_torch(op, dtype):
+    kernel = from_torch(op)
+    if op not in ("eye", "cast"):
+        kernel = through_float32(kernel, torch_convert)
+    # In any dtype, PyTorch's channels-last max_pool3d misplaces the index of an all -inf window.
+    layout = "contiguous" if op == "max_pool3d" else None
+    assert assert_correct(op, kernel, dtype=dtype, level="fp32", layout=layout).forward.cases > 5
+
+
+def test_from_torch_calls_the_given_function():
+    def ignores_its_last_arguments(x, kernel_size, stride, padding, ceil_mode, count_include_pad):
+        return torch.nn.functional.avg_pool1d(x.float(), kernel_size, stride, padding).to(x.dtype)
+
+    kernel = from_torch("avg_pool1d", ignores_its_last_arguments)
+    report = check("avg_pool1d", kernel, dtype="float16", level="fp32", grad=False)
+    assert report.forward.verdict == "wrong"
+
+
+SLOW_TO_COMPILE = [
+    "max_pool2d",
+    "avg_pool3d",
+    "pad",
+    "lgamma",
+    "masked_select",
+    "isclose",
+    "allclose",
+    "eye",
+]
+
+
+@pytest.mark.parametrize(
+    "op",
+    ["cast", *(pytest.param(op, marks=pytest.mark.full) for op in SLOW_TO_COMPILE)],
+)
+def test_jax(op):
+    pytest.importorskip("jax", reason="JAX is not installed")
+    kernel = from_jax(op) if op in ("eye", "cast") else through_float32(from_jax(op), astype)
+    report = assert_correct(op, kernel, dtype="float16", level="fp32", framework="jax")
+    assert report.backward is None or report.backward.cases > 0
+
+
+@pytest.mark.parametrize("op", ["avg_pool2d", "adaptive_avg_pool1d", "pad", "masked_select", "eye"])
+def test_onnxruntime(op):
+    pytest.importorskip("onnxruntime", reason="ONNX Runtime is not installed")
+    options = {"dtype": "float16", "level": "fp32", "framework": "numpy", "layout": "strided"}
+    assert_correct(op, from_onnxruntime(op), **options)
+
+
+def test_onnxruntime_indices_count_within_a_channel():
+    pytest.importorskip("onnxruntime", reason="ONNX Runtime is not installed")
+    x = torch.tensor([[[1, 2, 4, 3], [6, 5, 7, 8]]]).half().numpy()
+    _, indices = from_onnxruntime("max_pool1d")(x, 2, return_mask=True)
+    assert indices.tolist() == [[[1, 2], [0, 3]]]
+
+
+def test_bad_argument():
+    with pytest.raises(ValueError, match="op must be one of"):
+        from_torch("conv2d")
+    with pytest.raises(TypeError, match="fn must be callable"):
+        from_torch("pad", "pad")

@@ -1,0 +1,140 @@
+"""The `halfulp` command, and audits of kernels that crash or hang."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from matplotlib import image
+
+import halfulp
+from halfulp._cli import main
+from halfulp.testing import _frameworks, _oracle
+from halfulp.testing._audit import subjects
+from halfulp.testing._audit.run import audit
+from halfulp.testing._audit.worker import Worker, WorkerLostError
+from halfulp.testing._kernel import Kernel
+from halfulp.testing._ops import OPS
+
+
+def crash(*inputs, **args):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hang():
+    threading.Event().wait()
+
+
+def in_float32(x, dtype):
+    return _oracle.cast(_oracle.cast(x, "float32"), dtype)
+
+
+def shaky_kernel(op, device):
+    fn = {"frame": crash, "cast": in_float32}.get(op, getattr(_oracle, op))
+    return Kernel(OPS[op], _frameworks.load("numpy", device), fn)
+
+
+SHAKY = subjects.Subject("halfulp", {}, shaky_kernel)
+
+
+def test_a_crash_is_a_finding_and_the_audit_goes_on():
+    rows = audit(SHAKY, ["frame", "eye"], ["float16"], device="cpu", seed=0)["results"]
+    assert [(row["op"], row["direction"], row["verdict"], row["cause"]) for row in rows] == [
+        ("frame", "forward", "wrong", "crashes (Killed)"),
+        ("frame", "backward", "missing", None),
+        ("eye", "forward", "rounded", None),
+    ]
+
+
+def test_a_hang_is_a_finding():
+    with pytest.raises(WorkerLostError, match="hangs"):
+        Worker(patience=0.1).call(hang)
+
+
+@pytest.mark.parametrize(("level", "status"), [([], 0), (["--level", "rounded"], 1)])
+def test_exit_status_follows_the_level(monkeypatch, level, status):
+    monkeypatch.setitem(subjects.SUBJECTS, "halfulp", SHAKY)
+    assert main(["audit", "halfulp", "--op", "cast", "--dtype", "float16", *level]) == status
+
+
+def test_table_json_and_plot(tmp_path, capsys):
+    stored, picture = tmp_path / "audit.json", tmp_path / "audit.png"
+    command = ["audit", "halfulp", "--op", "eye", "--op", "cast", "--level", "rounded"]
+    assert main([*command, "--seed", "7", "--json", str(stored), "--plot", str(picture)]) == 0
+
+    assert "cast bfloat16 backward rounded 0% 0" in " ".join(capsys.readouterr().out.split())
+    assert image.imread(picture).std() > 0
+    document = json.loads(stored.read_text())
+    assert (document["format_version"], document["seed"]) == (1, 7)
+    assert document["versions"]["halfulp"] == halfulp.__version__
+    assert document["hardware"]["cores"] == os.cpu_count()
+    assert len(document["results"]) == 6
+    assert document["results"][0] == {
+        "op": "eye",
+        "dtype": "float16",
+        "direction": "forward",
+        "verdict": "rounded",
+        "cases": 14,
+        "not_offered": 0,
+        "ordinary_misrounded": 0,
+        "ordinary_worst_ulps": 0,
+        "worst_ulps": 0,
+        "float32_overflows": 0,
+        "cause": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tensorflow"], "invalid choice"),
+        (["halfulp", "--op", "[red]conv"], "unknown op '[red]conv'; choose from max_pool1d"),
+        (["halfulp", "--dtype", "float32"], "invalid choice"),
+        (["halfulp", "--seed", "-1"], "--seed must not be negative"),
+        (["halfulp", "--json", "no/such/folder/audit.json"], "cannot write"),
+        (["halfulp", "--plot", "audit.doc"], "suffix"),
+        (["onnxruntime", "--device", "cuda"], "onnxruntime"),
+    ],
+)
+def test_usage_error(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["audit", *arguments])
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("module", "command"),
+    [("paddle", "pip install paddlepaddle"), ("gmpy2", 'pip install "halfulp[testing]"')],
+)
+def test_what_is_not_installed_comes_with_its_command(module, command, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(SystemExit, match="2"):
+        main(["audit", "paddle"])
+    assert command in capsys.readouterr().err
+
+
+def test_info():
+    command = [sys.executable, "-m", "halfulp", "info"]
+    environment = os.environ | {"OMP_NUM_THREADS": "3"}
+    text = subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=True
+    ).stdout
+    for fact in (halfulp.__version__, *halfulp.cpu_targets(), "threads: 3", "lgamma", "bfloat16"):
+        assert fact in text
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("framework", subjects.SUBJECTS)
+def test_whole_audit(framework, tmp_path):
+    if framework in ("jax", "onnxruntime"):
+        pytest.importorskip(framework, reason=f"{framework} is not installed")
+    status = main(["audit", framework, "--json", str(tmp_path / "audit.json")])
+    rows = json.loads((tmp_path / "audit.json").read_text())["results"]
+    verdicts = {row["verdict"] for row in rows}
+    assert len(rows) == 74
+    assert status == ("wrong" in verdicts)
+    assert not [row for row in rows if "raises" in str(row["cause"])], "an adapter is out of date"
+    assert verdicts == {"rounded"} if framework == "halfulp" else "rounded" in verdicts

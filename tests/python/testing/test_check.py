@@ -1,0 +1,195 @@
+"""What `check` promises beyond values: the contract, narrowing, reports and bad arguments."""
+
+import numpy as np
+import pytest
+import torch
+from planted import Planted, Recipe
+
+from halfulp.testing import Case, _oracle, assert_correct, check, from_torch, variants
+
+NUMPY = {"dtype": "float16", "framework": "numpy"}
+exact_frame = _oracle.frame
+
+
+def writes_to_input(x, **args):
+    result = exact_frame(x, **args)
+    x[...] = 0
+    return result
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [
+        (lambda x, **args: exact_frame(x, **args)[..., None], "wrong shape"),
+        (lambda x, **args: exact_frame(x, **args).astype(np.float32), "wrong dtype"),
+        (lambda x, **args: None, "wrong type"),
+        (lambda x, **args: (exact_frame(x, **args),) * 2, "wrong number of results"),
+        (lambda x, **args: {}["[/bold]"], "raises KeyError"),
+        (writes_to_input, "writes to its input"),
+    ],
+)
+def test_breach_of_contract(kernel, cause):
+    report = check("frame", kernel, **NUMPY, level="fp32")
+    assert not report
+    assert (report.forward.verdict, report.forward.failure.cause) == ("wrong", cause)
+
+
+def test_wrong_indices_fail():
+    def last_of_equals(x, **args):
+        result = _oracle.adaptive_max_pool1d(x, **args)
+        if args.get("return_mask") and "data_format" not in args:
+            mirrored = _oracle.adaptive_max_pool1d(x[..., ::-1], **args)[1]
+            return result[0], x.shape[-1] - 1 - mirrored[..., ::-1]
+        return result
+
+    failure = check("adaptive_max_pool1d", last_of_equals, **NUMPY).forward.failure
+    assert failure.cause == "wrong indices"
+    assert "of the indices" in failure.detail
+
+
+def test_failure_is_small_and_explained():
+    kernel = Planted("avg_pool1d", "forward", "", Recipe(in_half=True)).forward
+    with pytest.raises(AssertionError, match="Likely cause: accumulates in half"):
+        assert_correct("avg_pool1d", kernel, **NUMPY)
+    report = check("avg_pool1d", kernel, **NUMPY)
+    failure = report.forward.failure
+    (x,) = failure.case.inputs
+    assert x.size <= 4
+    got, expected = (fn(x, **failure.case.args).ravel() for fn in (kernel, _oracle.avg_pool1d))
+    worst = np.abs(got.view(np.int16) - expected.view(np.int16)).argmax()
+    assert failure.detail.startswith(f"got {float(got[worst])}, expected {float(expected[worst])}")
+    assert failure.ulps == abs(got.view(np.int16)[worst] - expected.view(np.int16)[worst])
+    assert report.backward is None
+
+
+def test_float32_kernel_meets_one_level_only():
+    kernel = Planted("avg_pool1d", "both", "", Recipe()).forward
+    options = {"dtype": "bfloat16", "framework": "numpy", "layout": "contiguous"}
+    lenient = assert_correct("avg_pool1d", kernel, **options, level="fp32")
+    assert lenient.forward.float32_overflows > 0
+    assert "overflow as float32 would" in str(lenient)
+    strict = check("avg_pool1d", kernel, **options)
+    assert (strict.passed, strict.forward.verdict) == (False, "fp32")
+    assert strict.forward.failure.cause == "rounds to float32 on the way"
+
+
+def test_fp32_bound_comes_from_each_elements_own_terms():
+    def passes(answer):
+        x = np.array([[2**15, 1, -(2**15), 2**-9, 2**-10, 2**-10]], np.float16)
+        case = Case([x], {"kernel_size": 3, "divisor_override": 1})
+        result = np.array([answer], np.float16)
+        return check("avg_pool1d", lambda x, **_: result, **NUMPY, level="fp32", cases=[case])
+
+    assert passes([1 + 2**-8, 2**-8])
+    assert not passes([1 + 2**-6, 2**-8])
+    assert not passes([1, 2**-8 + 2**-18])
+
+
+def test_zeros_and_nans_compare_by_value():
+    def other_signs(x, **args):
+        result = exact_frame(x, **args)
+        return np.where((result == 0) | np.isnan(result), -result, result)
+
+    assert_correct("frame", other_signs, **NUMPY)
+
+
+def test_declined_cases_are_counted():
+    def last_axis_only(x, frame_length, hop_length, axis=-1):
+        if axis != -1:
+            raise NotImplementedError
+        return exact_frame(x, frame_length, hop_length)
+
+    whole = assert_correct("frame", exact_frame, **NUMPY).forward
+    part = assert_correct("frame", last_axis_only, **NUMPY).forward
+    assert 0 < part.not_offered == whole.cases - part.cases
+
+
+def test_a_check_in_which_nothing_ran_fails():
+    def nothing(*inputs, **args):
+        raise NotImplementedError
+
+    report = check("frame", nothing, dtype="float16")
+    assert (report.passed, report.forward.verdict) == (False, "missing")
+    assert "no case ran" in str(report)
+    assert not check("frame", exact_frame, **NUMPY, cases=[])
+
+
+def test_only_narrows_the_arguments_even_while_shrinking():
+    seen = set()
+
+    def doubled(x, kernel_size, stride):
+        seen.add((kernel_size, stride))
+        return _oracle.max_pool1d(x, kernel_size, stride) * 2
+
+    only = {"kernel_size": [2, 3], "stride": [2], "padding": [0], "dilation": [1]}
+    only |= {"ceil_mode": [False], "return_mask": [False], "data_format": ["NCL"]}
+    report = check("max_pool1d", doubled, **NUMPY, only=only)
+    assert report.forward.failure.cause == "scaled by 2.00"
+    assert seen == {(2, 2), (3, 2)}
+
+
+@pytest.mark.parametrize(("dtype", "layout"), variants("pad"))
+def test_layout_reaches_the_kernel(dtype, layout):
+    def recording(x, **args):
+        seen.append((x.dtype, x.stride()))
+        return from_torch("pad")(x, **args)
+
+    seen, x = [], _oracle.cast(np.arange(24.0).reshape(1, 2, 3, 4), dtype)
+    case = Case([x], {"pad": [1, 1]})
+    assert_correct("pad", recording, dtype=getattr(torch, dtype), layout=layout, cases=[case])
+    strides = {"contiguous": (12, 4, 1), "channels_last": (1, 8, 2), "strided": (24, 8, 2)}
+    assert [(it, stride[1:]) for it, stride in seen] == [(getattr(torch, dtype), strides[layout])]
+
+
+def test_seed_decides_the_data():
+    def inputs(seed):
+        seen = []
+        record = lambda x, **args: seen.append(x.tobytes()) or exact_frame(x, **args)  # noqa: E731
+        check("frame", record, **NUMPY, seed=seed, layout="contiguous")
+        return seen
+
+    assert inputs(1) == inputs(1) != inputs(2)
+
+
+def test_a_kernel_without_autograd_is_told_what_to_do():
+    def detached(x, mask):
+        return torch.masked_select(x.detach(), mask)
+
+    assert "grad=" in check("masked_select", detached, dtype="float16").backward.failure.detail
+    assert assert_correct("masked_select", detached, dtype="float16", grad=False).backward is None
+
+
+def test_snippet_of_a_failure_too_large_to_list_repeats_it():
+    def wrong_when_large(x, mask):
+        result = _oracle.masked_select(x, mask)
+        return result[::-1] if x.size > 5000 else result
+
+    failure = check("masked_select", wrong_when_large, **NUMPY, seed=3).forward.failure
+    assert len(failure.snippet) < 500
+    with pytest.raises(AssertionError) as repeat:
+        exec(failure.snippet, {"fn": wrong_when_large})
+    assert failure.detail in str(repeat.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"op": "softmax"}, ValueError, "Reference.*avg_pool2d.*softmax"),
+        ({"fn": None}, TypeError, "fn must be callable"),
+        ({"dtype": "float32"}, ValueError, "dtype must be one of float16, bfloat16"),
+        ({"level": "exact"}, ValueError, "level must be one of rounded, fp32"),
+        ({"framework": "mxnet"}, ValueError, "framework must be one of"),
+        ({"device": "cuda"}, ValueError, "numpy cannot use device 'cuda'"),
+        ({"framework": "torch", "device": "abacus"}, ValueError, "cannot use device 'abacus'"),
+        ({"layout": "NHWC"}, ValueError, "layout must be one of"),
+        ({"grad": "yes"}, TypeError, "grad must be"),
+        ({"seed": -1}, ValueError, "seed"),
+        ({"only": {"hop": [1]}}, ValueError, "hop_length.*'hop'"),
+        ({"only": {"axis": 0}}, TypeError, "must be a list"),
+        ({"only": {"hop_length": [0]}}, ValueError, "every case"),
+        ({"cases": [Case([[1.0]])]}, TypeError, "NumPy arrays"),
+    ],
+)
+def test_bad_argument(options, error, message):
+    with pytest.raises(error, match=message):
+        check(**{"op": "frame", "fn": exact_frame, **NUMPY, **options})

@@ -1,0 +1,61 @@
+"""The harness on Paddle, eager and in a static graph."""
+
+import runpy
+
+import numpy as np
+import paddle
+import pytest
+from harness_support import ROOT, through_float32
+
+from halfulp.testing import assert_correct, check, from_paddle
+
+SLOW = ["avg_pool1d", "avg_pool3d", "adaptive_avg_pool1d", "adaptive_avg_pool3d", "lgamma"]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *("avg_pool2d", "pad", "frame", "isclose"),
+        *(pytest.param(op, marks=pytest.mark.full) for op in SLOW),
+    ],
+)
+def test_adapter_keeps_the_meaning(op):
+    kernel = through_float32(from_paddle(op), paddle.cast)
+    # In any dtype, Paddle finds everything close to an infinite y unless rtol is 0.
+    only = {"rtol": [0]} if op == "isclose" else None
+    assert_correct(op, kernel, dtype="float16", level="fp32", framework="paddle", only=only)
+
+
+@pytest.mark.parametrize("framework", ["paddle", "paddle-static"])
+def test_op_test_example(framework):
+    example = runpy.run_path(str(ROOT / "examples" / "testing" / "paddle_op_test.py"))
+    example["test_masked_select"]("bfloat16", "channels_last", framework)
+    assert paddle.in_dynamic_mode()
+
+
+def test_static_graph_fault_is_caught():
+    def wrong_only_in_a_graph(x, mask):
+        selected = paddle.masked_select(x, mask)
+        return selected if paddle.in_dynamic_mode() else selected + selected
+
+    options = {"dtype": "float16", "level": "fp32"}
+    kernel = through_float32(wrong_only_in_a_graph, paddle.cast)
+    assert check("masked_select", kernel, framework="paddle", **options)
+    report = check("masked_select", kernel, framework="paddle-static", **options)
+    assert report.forward.failure.cause == report.backward.failure.cause == "scaled by 2.00"
+
+
+def test_uint16_arrays_go_straight_into_paddle():
+    def select(x, mask):
+        assert x.dtype == np.uint16
+        return paddle.masked_select(paddle.to_tensor(x), paddle.to_tensor(mask)).numpy()
+
+    assert_correct("masked_select", select, dtype=np.uint16, framework="numpy", layout="contiguous")
+
+
+def test_a_kernel_that_paddle_lacks_is_not_offered():
+    def on_bools(x, **args):
+        return paddle.lgamma(x.astype("bool"))
+
+    outcome = check("frame", on_bools, dtype="float16", framework="paddle", grad=False).forward
+    assert (outcome.verdict, outcome.cases) == ("missing", 0)
