@@ -1,0 +1,14 @@
+#pragma once
+
+#include "halfulp/array.h"
+
+namespace halfulp {
+
+/// log |Gamma(x)|, correctly rounded in float16 and bfloat16.
+HALFULP_API void lgamma(const ConstView& x, const View& y, const Context& context = {});
+
+/// The real product dy * digamma(x), correctly rounded in float16 and bfloat16.
+HALFULP_API void lgamma_backward(const ConstView& dy, const ConstView& x, const View& dx,
+                                 const Context& context = {});
+
+}  // namespace halfulp

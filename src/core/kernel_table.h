@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "core/checks.h"
+#include "core/dtype.h"
+#include "halfulp/array.h"
+
+namespace halfulp {
+
+// A row of an op's table: the kernel for some dtypes on one kind of device. Tables are plain
+// constants, since static linking would drop kernels that register themselves.
+template <class Function>
+struct Kernel {
+  DeviceType device;
+  bool (*takes)(DType);
+  Function* run;
+};
+
+template <class Function>
+Kernel(DeviceType, bool (*)(DType), Function*) -> Kernel<Function>;
+
+// The kernel for the device and dtype of the argument `name`, which is a well-formed view.
+template <class Function, size_t kRows>
+Function* find_kernel(const std::array<Kernel<Function>, kRows>& table, const Checks& check,
+                      const char* name, const ConstView& view) {
+  for (const Kernel<Function>& kernel : table) {
+    if (kernel.device == view.device.type && kernel.takes(view.dtype)) return kernel.run;
+  }
+  std::string dtypes;
+  for (const Kernel<Function>& kernel : table) {
+    for (int i = 0; i < kDTypeCount && kernel.device == view.device.type; ++i) {
+      if (!kernel.takes(static_cast<DType>(i))) continue;
+      dtypes.append(dtypes.empty() ? "" : ", ").append(name_of(static_cast<DType>(i)));
+    }
+  }
+  if (dtypes.empty()) {
+    check.fail(name, " is on device ", view.device, ", for which this build has no kernels");
+  }
+  check.fail<TypeError>("the dtype of ", name, " must be one of ", dtypes, ", got ", view.dtype);
+}
+
+// The checks of a forward pass whose result has x's dtype. Returns its kernel.
+template <class Table>
+auto* check_forward(const Table& table, const Checks& check, const ConstView& x,
+                    const Dims& y_shape, const View& y) {
+  check.input("x", x);
+  auto* kernel = find_kernel(table, check, "x", x);
+  check.output("the result", y, y_shape, x.dtype, x.device);
+  check.apart("the result", y, "x", x);
+  return kernel;
+}
+
+// The checks of a backward pass, where dx stands for x. Returns its kernel.
+template <class Table>
+auto* check_backward(const Table& table, const Checks& check, const ConstView& dy,
+                     const Dims& y_shape, const View& dx) {
+  check.output("the gradient", dx);
+  auto* kernel = find_kernel(table, check, "x", dx);
+  check.input("grad_out", dy, y_shape, dx.dtype, dx.device);
+  check.apart("the gradient", dx, "grad_out", dy);
+  return kernel;
+}
+
+}  // namespace halfulp

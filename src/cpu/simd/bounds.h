@@ -1,0 +1,136 @@
+#pragma once
+
+#include <array>
+#include <type_traits>
+
+#include "cpu/simd/half.h"
+#include "cpu/simd/vector.h"
+
+// Interval arithmetic, which is how the vector sums know whether they are right.
+//
+// With the processor rounding upward (RoundUpward), a sum of the terms is an upper bound of the
+// exact sum, and a sum of their negatives an upper bound of its negative. Rounding to a half
+// format is monotonic, so if both bounds round to the same bits, the exact value does too. A sum
+// that never rounds has equal bounds, so exact ties are settled like anything else. Overflow only
+// widens the interval. Both bounds are NaN just when the exact sum is.
+HALFULP_BEGIN_SIMD
+
+// Bounds for each lane of a vector of halves, in float or in double.
+template <class Real>
+struct Bounds {
+  static constexpr hn::ScalableTag<Real> kTag{};
+  static constexpr int kParts = sizeof(Real) / 2;
+  using Vector = hn::Vec<hn::ScalableTag<Real>>;
+  using Parts = std::array<Vector, kParts>;
+
+  Parts upper;
+  Parts negated_lower;
+
+  static HWY_INLINE Bounds zero() {
+    Bounds bounds;
+    for (int i = 0; i < kParts; ++i) bounds.upper[i] = bounds.negated_lower[i] = hn::Zero(kTag);
+    return bounds;
+  }
+
+  static HWY_INLINE Parts parts_of(const Widened& x) {
+    if constexpr (std::is_same_v<Real, float>) {
+      return x;
+    } else {
+      const auto first = to_doubles(x[0]);
+      const auto second = to_doubles(x[1]);
+      return {first[0], first[1], second[0], second[1]};
+    }
+  }
+
+  HWY_INLINE void add(const Widened& term) {
+    const Parts x = parts_of(term);
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::Add(upper[i], x[i]);
+      negated_lower[i] = hn::Sub(negated_lower[i], x[i]);
+    }
+  }
+
+  // Fused or not, the product rounds upward too.
+  HWY_INLINE void add(const Widened& term, Real weight) {
+    const Parts x = parts_of(term);
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::MulAdd(x[i], hn::Set(kTag, weight), upper[i]);
+      negated_lower[i] = hn::MulAdd(x[i], hn::Set(kTag, -weight), negated_lower[i]);
+    }
+  }
+
+  HWY_INLINE void add(const Bounds& other) {
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::Add(upper[i], other.upper[i]);
+      negated_lower[i] = hn::Add(negated_lower[i], other.negated_lower[i]);
+    }
+  }
+
+  // The factor, like the divisor below, is positive and exact.
+  HWY_INLINE void multiply(Real factor) {
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::Mul(upper[i], hn::Set(kTag, factor));
+      negated_lower[i] = hn::Mul(negated_lower[i], hn::Set(kTag, factor));
+    }
+  }
+
+  HWY_INLINE void divide(Real divisor) {
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::Div(upper[i], hn::Set(kTag, divisor));
+      negated_lower[i] = hn::Div(negated_lower[i], hn::Set(kTag, divisor));
+    }
+  }
+};
+
+// Each bound, rounded to nearest. Lanes where they are the same hold the answer.
+struct Rounded {
+  Halves upper;
+  Halves lower;
+
+  [[nodiscard]] HWY_INLINE bool settled() const { return hn::AllTrue(kU16, hn::Eq(upper, lower)); }
+  [[nodiscard]] HWY_INLINE uint64_t unsettled_lanes() const {
+    return lane_bits(kU16, hn::Ne(upper, lower));
+  }
+};
+
+// NaNs keep their payloads, so a NaN may seem unsettled.
+template <class F>
+HWY_INLINE Rounded round_quickly(const Bounds<float>& bounds) {
+  // Subtracting makes an exact zero +0, like the upper bound, where negating would not.
+  const auto lower = [&](int i) HALFULP_INLINE {
+    return hn::Sub(hn::Zero(kF32), bounds.negated_lower[i]);
+  };
+  return {narrow<F>(bounds.upper), narrow<F>({lower(0), lower(1)})};
+}
+
+namespace detail {
+
+// Stands for "just below x" when rounding to a half format: the nearest float with an odd last bit,
+// which no boundary has, that is not above x.
+HWY_INLINE Floats just_below(Floats x) {
+  const Words bits = hn::BitCast(kU32, x);
+  const auto positive = hn::RebindMask(kU32, hn::Gt(x, hn::Zero(kF32)));
+  const Words below =
+      hn::IfThenElse(positive, hn::Sub(bits, word(1)), hn::Or(bits, word(Float32::kSign)));
+  return hn::BitCast(kF32, hn::Or(below, word(1)));
+}
+
+}  // namespace detail
+
+// Also settles NaNs, and ties that are broken by a term too small for a double to hold: the first
+// step that rounds does so for both bounds, so unequal bounds are both strict.
+template <class F>
+HWY_INLINE Rounded round_carefully(const Bounds<double>& bounds) {
+  Bounds<float> narrowed;
+  for (int i = 0; i < 2; ++i) {
+    const Floats upper = to_floats(bounds.upper[2 * i], bounds.upper[2 * i + 1]);
+    const Floats negated = to_floats(bounds.negated_lower[2 * i], bounds.negated_lower[2 * i + 1]);
+    const auto strict = hn::Gt(upper, hn::Neg(negated));
+    narrowed.upper[i] = hn::IfThenElse(strict, detail::just_below(upper), upper);
+    narrowed.negated_lower[i] = hn::IfThenElse(strict, detail::just_below(negated), negated);
+  }
+  const Rounded rounded = round_quickly<F>(narrowed);
+  return {with_canonical_nan<F>(rounded.upper), with_canonical_nan<F>(rounded.lower)};
+}
+
+HALFULP_END_SIMD

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+// Counts of the results that left a SIMD kernel's fast path. Tests use them to show that each slow
+// path is reached, and benchmarks to show how rarely.
+namespace halfulp::cpu {
+
+enum class SlowPath : uint8_t {
+  kDoubleSum,    // Bounds in float32 did not settle a vector of sums.
+  kExactSum,     // Nor did bounds in float64 settle this sum.
+  kRationalSum,  // An exact sum had several divisors.
+  kDigamma,      // A float32 product lay too near a rounding boundary.
+  kIsClose,      // A float32 difference lay too near the tolerance.
+};
+
+inline constexpr std::array kSlowPathNames{"double_sum", "exact_sum", "rational_sum", "digamma",
+                                           "isclose"};
+using SlowPathCounts = std::array<int64_t, kSlowPathNames.size()>;
+
+// Counts on this thread alone, so that hurtful data causes no contention.
+void count_slow_path(SlowPath path, int64_t results = 1);
+// Adds this thread's counts to the totals.
+void publish_slow_paths();
+// The totals since the process started.
+SlowPathCounts slow_path_counts();
+
+}  // namespace halfulp::cpu

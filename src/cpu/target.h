@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "halfulp/array.h"
+
+// The SIMD targets of this architecture, best first. CMake compiles each simd*.cc once for each.
+#if defined(__x86_64__)
+#define HALFULP_SIMD_TARGETS(X, arg) X(avx512_vbmi2, arg) X(avx512, arg) X(avx2, arg) X(sse4, arg)
+#elif defined(__aarch64__)
+#define HALFULP_SIMD_TARGETS(X, arg) X(neon, arg)
+#else
+#define HALFULP_SIMD_TARGETS(X, arg)
+#endif
+
+namespace halfulp::cpu {
+
+#define HALFULP_ENUMERATOR(target, unused) target,
+enum class Target : uint8_t { HALFULP_SIMD_TARGETS(HALFULP_ENUMERATOR, ) scalar };
+#undef HALFULP_ENUMERATOR
+
+Target current_target();
+
+// Picks one of cpu_targets(), for tests that compare them. No op may be running.
+void set_target(std::string_view name);
+
+}  // namespace halfulp::cpu
+
+// `Table` is a struct of inner loops, and each target defines `const Table& get(DType)` for the two
+// half dtypes. This declares those, and defines a `get` that picks the current target's table. It
+// gives null, which means "use the plain code", for other dtypes and for the scalar target.
+#define HALFULP_SIMD_TABLE(Table, get)                                         \
+  HALFULP_SIMD_TARGETS(HALFULP_DECLARE_GETTER, const Table& get(DType))        \
+  inline const Table* get(DType dtype) {                                       \
+    const Target current = current_target();                                   \
+    if (dtype != DType::kFloat16 && dtype != DType::kBFloat16) return nullptr; \
+    HALFULP_SIMD_TARGETS(HALFULP_CALL_GETTER, get)                             \
+    return nullptr;                                                            \
+  }
+#define HALFULP_DECLARE_GETTER(target, declaration) \
+  namespace target {                                \
+  declaration;                                      \
+  }
+#define HALFULP_CALL_GETTER(target, get) \
+  if (current == Target::target) return &target::get(dtype);

@@ -1,0 +1,86 @@
+#include "ops/isclose/simd.h"
+
+#include <bit>
+#include <cfloat>
+
+#include "cpu/simd/half.h"
+#include "cpu/simd/vector.h"
+#include "cpu/slow_paths.h"
+#include "ops/isclose/element.h"
+
+HALFULP_BEGIN_SIMD
+namespace {
+
+// Writes bit i as the bool at i.
+HWY_INLINE void store_bools(uint64_t bits, uint8_t* to) {
+  const hn::Rebind<uint8_t, hn::ScalableTag<uint16_t>> bytes;
+  const auto mask = hn::LoadMaskBits(bytes, reinterpret_cast<const uint8_t*>(&bits));
+  hn::StoreU(hn::IfThenElseZero(mask, hn::Set(bytes, 1)), bytes, to);
+}
+
+// Settles the lanes that float32 left open, and returns those that are close.
+template <class F>
+HWY_NOINLINE uint64_t settle(uint64_t open, const uint16_t* x, const uint16_t* y,
+                             const CloseOptions& options) {
+  const Halves a = load(x);
+  const Halves b = load(y);
+  const Keys size_a = magnitude<F>(a);
+  const Keys size_b = magnitude<F>(b);
+  const Mask both_nan = hn::And(is_nan<F>(a), is_nan<F>(b));
+  const Mask both_zero = hn::Eq(as_bits(hn::Or(size_a, size_b)), hn::Zero(kU16));
+  const uint64_t equal = lane_bits(kU16, hn::AndNot(both_nan, hn::Or(hn::Eq(a, b), both_zero)));
+  const Mask finite = greater(as_signed(splat(F::kInfinity)), hn::Max(size_a, size_b));
+  uint64_t close = equal | (options.equal_nan ? lane_bits(kU16, both_nan) : 0);
+  open &= lane_bits(kU16, finite) & ~equal;
+  if (open != 0) count_slow_path(SlowPath::kIsClose, std::popcount(open));
+  for (; open != 0; open &= open - 1) {
+    const int lane = std::countr_zero(open);
+    close |= uint64_t{is_close(to_double<F>(x[lane]), to_double<F>(y[lane]), options)} << lane;
+  }
+  return close;
+}
+
+// In float32 the difference is off by one rounding and the tolerance by three, so a margin of
+// 2^-20 covers them and the definition's own roundings. FLT_MIN covers underflow: even an rtol that
+// is lost to it moves the tolerance by only 2^-150 |y|, where unequal values differ by 2^-12 |y|.
+template <class F>
+void isclose_run(const void* x, const void* y, const CloseOptions& options, uint8_t* close,
+                 int64_t count) {
+  const auto tolerance = [&](double scale, double slack) {
+    return Widened{hn::Set(kF32, static_cast<float>(options.rtol * scale)),
+                   hn::Set(kF32, static_cast<float>(options.atol * scale + slack))};
+  };
+  const Widened low = tolerance(1 - 0x1p-20, -FLT_MIN);
+  const Widened high = tolerance(1 + 0x1p-20, FLT_MIN);
+  map_vectors(
+      count,
+      [&](uint8_t* out, const uint16_t* x_lanes, const uint16_t* y_lanes) HALFULP_INLINE {
+        const Widened a = load_widened<F, Order::kMemory>(x_lanes);
+        const Widened b = load_widened<F, Order::kMemory>(y_lanes);
+        uint64_t within = 0;
+        uint64_t beyond = 0;
+        for (int i = 0; i < 2; ++i) {
+          const Floats distance = hn::Abs(hn::Sub(a[i], b[i]));
+          const Floats size = hn::Abs(b[i]);
+          within |= lane_bits(kF32, hn::Lt(distance, hn::MulAdd(size, low[0], low[1])))
+                    << (i * kLanes / 2);
+          beyond |= lane_bits(kF32, hn::Gt(distance, hn::MulAdd(size, high[0], high[1])))
+                    << (i * kLanes / 2);
+        }
+        const uint64_t open = (within | beyond) ^ ((uint64_t{1} << kLanes) - 1);
+        if (HWY_UNLIKELY(open != 0)) within |= settle<F>(open, x_lanes, y_lanes, options);
+        store_bools(within, out);
+      },
+      close, static_cast<const uint16_t*>(x), static_cast<const uint16_t*>(y));
+}
+
+template <class F>
+constexpr CloseKernels kKernels{isclose_run<F>};
+
+}  // namespace
+
+const CloseKernels& close_kernels(DType dtype) {
+  return dtype == DType::kFloat16 ? kKernels<Float16> : kKernels<BFloat16>;
+}
+
+HALFULP_END_SIMD

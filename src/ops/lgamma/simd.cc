@@ -1,0 +1,69 @@
+#include "ops/lgamma/simd.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "cpu/simd/half.h"
+#include "cpu/simd/vector.h"
+#include "cpu/slow_paths.h"
+#include "ops/lgamma/tables.h"
+
+HALFULP_BEGIN_SIMD
+namespace {
+
+// Two roundings leave a float32 product less than 2 of its own ulps from the real one, or 3 of
+// those below a power of two. So the real one rounds as both floats 3 steps away do, if they agree.
+template <class F>
+HWY_INLINE void gradients(const DigammaTable<F>& table, uint16_t* dx, const uint16_t* dy,
+                          const uint16_t* x, const float* digammas) {
+  const Widened factors = load_widened<F, Order::kMemory>(dy);
+  Widened smaller;
+  Widened larger;
+  for (int i = 0; i < 2; ++i) {
+    const Floats product = hn::Mul(factors[i], hn::LoadU(kF32, digammas + i * kLanes / 2));
+    const auto size = hn::BitCast(kI32, hn::Abs(product));
+    const auto steps = hn::Set(kI32, 3);
+    const Floats less = hn::BitCast(kF32, hn::Sub(hn::Max(size, steps), steps));
+    const auto most = hn::Set(kI32, Float32::kInfinity - 3);
+    smaller[i] = hn::CopySignToAbs(less, product);
+    // A NaN's two sides differ, for this one is infinite.
+    larger[i] = hn::CopySignToAbs(hn::BitCast(kF32, hn::Add(hn::Min(size, most), steps)), product);
+  }
+  const Halves results = narrow<F, Order::kMemory>(smaller);
+  store(results, dx);
+  uint64_t open = lane_bits(kU16, hn::Ne(results, narrow<F, Order::kMemory>(larger)));
+  if (HWY_LIKELY(open == 0)) return;
+  count_slow_path(SlowPath::kDigamma, std::popcount(open));
+  for (; open != 0; open &= open - 1) {
+    const int lane = std::countr_zero(open);
+    dx[lane] = table.gradient(dy[lane], x[lane]);
+  }
+}
+
+template <class F>
+void backward(const uint16_t* dy, const uint16_t* x, uint16_t* dx, int64_t count) {
+  // Scalar look-ups beat gather instructions. Doing a batch first lets their stores drain.
+  constexpr int64_t kBatch = 512;
+  const auto& table = DigammaTable<F>::get();
+  alignas(64) std::array<float, kBatch> digammas;
+  for (int64_t done = 0; done < count; done += kBatch) {
+    const int64_t batch = std::min(kBatch, count - done);
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < batch; ++i) digammas[i] = table.rough[x[done + i]];
+    map_vectors(
+        batch, [&](auto*... lanes) HALFULP_INLINE { gradients<F>(table, lanes...); }, dx + done,
+        dy + done, x + done, digammas.data());
+  }
+}
+
+template <class F>
+constexpr LgammaKernels kKernels{backward<F>};
+
+}  // namespace
+
+const LgammaKernels& lgamma_kernels(DType dtype) {
+  return dtype == DType::kFloat16 ? kKernels<Float16> : kKernels<BFloat16>;
+}
+
+HALFULP_END_SIMD

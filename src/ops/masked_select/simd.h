@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/target.h"
+
+namespace halfulp::cpu {
+
+// Each works through `count` contiguous bytes of a mask, and returns how many are true. `room` is
+// how many elements of the packed side it may touch, which is at least that many.
+template <class T>
+struct MaskRuns {
+  int64_t (*count)(const uint8_t* mask, int64_t count);
+  int64_t (*compress)(const T* x, const uint8_t* mask, int64_t count, T* packed, int64_t room);
+  // Each result is a sum of one term or none.
+  int64_t (*expand)(const T* packed, int64_t room, const uint8_t* mask, int64_t count, T* dx);
+};
+
+HALFULP_SIMD_TABLE(MaskRuns<uint16_t>, mask_kernels)
+
+}  // namespace halfulp::cpu

@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <array>
+#include <span>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/layout.h"
+#include "cpu/parallel.h"
+#include "cpu/run_summer.h"
+#include "numeric/exact_sum.h"
+#include "ops/pad/kernels.h"
+#include "ops/pad/walk.h"
+
+namespace halfulp::cpu {
+namespace {
+
+// Beyond this width, a list of an axis's pieces would be no small thing beside the data.
+constexpr int64_t kWidestListedBorder = 1 << 16;
+
+// Positions at least this far from both ends are read once, unfolded, or not at all.
+int64_t border_width(const PadAxis& axis) {
+  if (axis.mode == PadMode::kConstant) return 0;
+  if (axis.mode == PadMode::kReplicate) return 1;
+  return std::max({axis.before, axis.outputs - axis.length - axis.before, int64_t{0}}) + 1;
+}
+
+// Positions whose readers are all the same distances away.
+struct Piece {
+  Range positions;
+  std::vector<int64_t> shifts;
+};
+
+Range unfolded(const PadAxis& axis) {
+  return intersect({-axis.before, axis.outputs - axis.before}, {0, axis.length});
+}
+
+std::vector<Piece> pieces_of(const PadAxis& axis) {
+  const Range quiet{border_width(axis), axis.length - border_width(axis)};
+  std::vector<Piece> pieces;
+  std::vector<int64_t> shifts;
+  for (int64_t position = 0; position < axis.length;) {
+    shifts.clear();
+    for (const Progression& readers : axis.readers(position)) {
+      for (int64_t i = 0; i < readers.count; ++i) shifts.push_back(readers[i] - position);
+    }
+    int64_t end = quiet.contains(position) ? quiet.end : position + 1;
+    for (const int64_t change : {unfolded(axis).begin, unfolded(axis).end}) {
+      if (change > position) end = std::min(end, change);
+    }
+    if (pieces.empty() || pieces.back().shifts != shifts)
+      pieces.push_back({{position, end}, shifts});
+    position = pieces.back().positions.end = end;
+  }
+  return pieces;
+}
+
+// Cuts a tile into boxes, one piece of each axis, within which all sums have the same form.
+class BoxCutter {
+ public:
+  using Pieces = std::array<std::vector<Piece>, kMaxLoopRank>;
+
+  BoxCutter(const PadWalk& walk, const Pieces& pieces, const SumTile& tile, RunSummer& summer,
+            const uint16_t* dy)
+      : walk_(walk), pieces_(pieces), tile_(tile), summer_(summer), dy_(dy), box_(tile.loop) {}
+
+  // offsets_[first...] are the terms that the axes before this one have chosen.
+  void cut(int axis, uint16_t* to, size_t first = 0) {
+    if (axis == box_.rank()) return summer_.sum(box_, dy_, std::span(offsets_).subspan(first), to);
+    const Range whole{tile_.begin[axis], tile_.begin[axis] + tile_.loop[axis].length};
+    const auto descend = [&](Range positions, std::span<const int64_t> shifts) {
+      positions = intersect(positions, whole);
+      if (positions.empty()) return;
+      const auto [to_stride, from_stride] = box_[axis].stride;
+      const size_t end = offsets_.size();
+      for (size_t i = first; i < end; ++i) {
+        for (const int64_t shift : shifts) {
+          offsets_.push_back(offsets_[i] + (positions.begin + shift) * from_stride);
+        }
+      }
+      box_[axis].length = positions.size();
+      cut(axis + 1, to + (positions.begin - whole.begin) * to_stride, end);
+      offsets_.resize(end);
+    };
+
+    // Whole rows make the best vectors, so copy them first and then mend their ends.
+    const PadAxis& padding = walk_.axes[axis];
+    const bool copies_first = axis == box_.rank() - 1;
+    if (copies_first) descend(unfolded(padding), {&padding.before, 1});
+    auto piece =
+        std::partition_point(pieces_[axis].begin(), pieces_[axis].end(),
+                             [&](const Piece& p) { return p.positions.end <= whole.begin; });
+    for (; piece != pieces_[axis].end() && piece->positions.begin < whole.end; ++piece) {
+      const bool is_copy = piece->shifts.size() == 1 && piece->shifts[0] == padding.before;
+      if (!copies_first || !is_copy) descend(piece->positions, piece->shifts);
+    }
+  }
+
+ private:
+  const PadWalk& walk_;
+  const Pieces& pieces_;
+  const SumTile& tile_;
+  RunSummer& summer_;
+  const uint16_t* dy_;
+  CopyLoop box_;
+  std::vector<int64_t> offsets_{0};
+};
+
+bool has_short_lists(const PadWalk& walk) {
+  Int128 terms = 1;
+  for (int a = 0; a < walk.loop.rank(); ++a) {
+    const PadAxis& axis = walk.axes[a];
+    if (border_width(axis) > kWidestListedBorder) return false;
+    if (axis.period() != 0) {
+      terms *=
+          Int128{axis.mode == PadMode::kCircular ? 1 : 2} * ceil_div(axis.outputs, axis.period());
+    } else {
+      terms *=
+          std::max({axis.readers(0)[0].count, axis.readers(axis.length - 1)[0].count, int64_t{1}});
+    }
+    if (terms > RunSummer::kMostTerms) return false;
+  }
+  return true;
+}
+
+void vector_backward(const SumKernels& kernels, PadWalk walk, const ConstView& dy, const View& dx) {
+  const int lanes = lane_axis(kernels, walk.loop);
+  std::rotate(&walk.axes[lanes], &walk.axes[lanes] + 1, walk.axes.data() + walk.loop.rank());
+  walk.loop.push_back(walk.loop.take(lanes));
+  BoxCutter::Pieces pieces;
+  for (int a = 0; a < walk.loop.rank(); ++a) pieces[a] = pieces_of(walk.axes[a]);
+  sum_in_tiles(
+      kernels, walk.loop, static_cast<uint16_t*>(dx.data),
+      element_count(dy.shape) / element_count(dx.shape) + 1,
+      [&](RunSummer& summer, const SumTile& tile, uint16_t* to) {
+        BoxCutter(walk, pieces, tile, summer, static_cast<const uint16_t*>(dy.data)).cut(0, to);
+      });
+}
+
+// Adds the readers in the order of the shape, whatever the layout.
+template <class F>
+void add_readers(const PadPlan& plan, const ConstView& dy, const int64_t* position, int axis,
+                 int64_t offset, Sum<F>& sum) {
+  if (axis == dy.shape.size()) return sum.add(static_cast<const BitsOf<F>*>(dy.data)[offset]);
+  for (const Progression& readers : plan.axes[axis].readers(position[axis])) {
+    for (int64_t i = 0; i < readers.count; ++i) {
+      add_readers<F>(plan, dy, position, axis + 1, offset + readers[i] * dy.strides[axis], sum);
+    }
+  }
+}
+
+template <class F>
+void plain_backward(const PadPlan& plan, const ConstView& dy, const View& dx) {
+  // The operands are the position along each axis, and then dx.
+  Loop<kMaxRank + 1> loop;
+  for (int a = 0; a < dx.shape.size(); ++a) {
+    Loop<kMaxRank + 1>::Axis axis{dx.shape[a], {}};
+    axis.stride[a] = 1;
+    axis.stride[kMaxRank] = dx.strides[a];
+    loop.push_back(axis);
+  }
+  loop.sort_by(kMaxRank);
+  const bool has_terms = element_count(dy.shape) > 0;
+  parallel_for(loop.size(), kScalarCost, [&](int64_t begin, int64_t end) {
+    loop.for_each(begin, end, [&](const auto& at) {
+      Sum<F> sum;
+      if (has_terms) add_readers<F>(plan, dy, at.data(), 0, 0, sum);
+      static_cast<BitsOf<F>*>(dx.data)[at[kMaxRank]] = sum.round();
+    });
+  });
+}
+
+}  // namespace
+
+void pad_backward(const PadPlan& plan, const ConstView& dy, const View& dx,
+                  const Context& /*context*/) {
+  const SumKernels* kernels = sum_kernels(dx.dtype);
+  if (kernels != nullptr && element_count(dy.shape) > 0) {
+    const PadWalk walk(plan, dx, dy);
+    if (has_short_lists(walk)) return vector_backward(*kernels, walk, dy, dx);
+  }
+  with_format(dx.dtype, [&]<class F>(F) { plain_backward<F>(plan, dy, dx); });
+}
+
+}  // namespace halfulp::cpu

@@ -1,0 +1,140 @@
+#include "ops/pool/cpu_stencils.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace halfulp::cpu {
+
+void Stencils::prepare(const PoolTile& tile) {
+  const bool moved = strides_ != tile.in.stride;
+  strides_ = tile.in.stride;
+  size_t combinations = 1;
+  for (int a = 0; a < 3; ++a) {
+    if (moved || axes_[a].results != tile.results[a]) lay_out(a, tile);
+    combinations *= axes_[a].patterns.size();
+  }
+  if (moved || combinations != stencils_.size()) multiply_patterns();
+}
+
+void Stencils::lay_out(int axis, const PoolTile& tile) {
+  const Range results = tile.results[axis];
+  const GatherAxis::Repetition repetition = gather_[axis].repetition();
+  const Range repeating = intersect(results, repetition.results);
+  axes_[axis].results = results;
+  std::vector<StencilPlace>& places = axes_[axis].places;
+  places.resize(results.size());
+  for (int64_t i = 0; i < results.size(); ++i) {
+    const int64_t result = results.begin + i;
+    StencilPlace& place = places[i];
+    if (repeating.contains(result) && repeating.contains(result - repetition.period)) {
+      place = places[i - repetition.period];
+      place.offset += repetition.shift * strides_[axis];
+    } else {
+      place = place_of(axis, result, tile);
+    }
+    place.repeats = i > 0 && place.offset == places[i - 1].offset &&
+                    place.pattern == places[i - 1].pattern && place.code == places[i - 1].code;
+  }
+}
+
+StencilPlace Stencils::place_of(int axis, int64_t result, const PoolTile& tile) {
+  const PoolAxis& windows = gather_.plan.axes[axis];
+  const Progression sources = gather_[axis].sources(result);
+  std::vector<int64_t>& tags = candidate_.tags;
+  tags.assign(sources.count, 1);
+  candidate_.step = sources.count > 1 ? sources.step : 0;
+  candidate_.divisor = 1;
+  int64_t code = 0;
+
+  if (gather_.kind == PoolKind::kMax) {
+    const int64_t radix = gather_.plan.winner_radix()[axis];
+    for (int64_t i = 0; i < sources.count; ++i) {
+      const int64_t tap = gather_.backward ? windows.tap_number(sources[i], result) : i;
+      if (i == 0) code = tap * radix;
+      tags[i] = tap * radix - code;
+    }
+  } else if (gather_.backward) {
+    for (int64_t i = 0; i < sources.count; ++i) {
+      tags[i] = windows.divisor(sources[i]);
+      candidate_.divisor = std::lcm(candidate_.divisor, tags[i]);
+    }
+    for (int64_t& tag : tags) tag = candidate_.divisor / tag;
+  } else {
+    candidate_.divisor = windows.divisor(result);
+  }
+
+  std::vector<Pattern>& patterns = axes_[axis].patterns;
+  const size_t pattern = std::find(patterns.begin(), patterns.end(), candidate_) - patterns.begin();
+  if (pattern == patterns.size()) patterns.push_back(candidate_);
+  const int64_t first = sources.count > 0 ? sources.first - tile.sources[axis].begin : 0;
+  return {first * strides_[axis], static_cast<int32_t>(pattern), static_cast<uint16_t>(code),
+          false};
+}
+
+void Stencils::multiply_patterns() {
+  size_t stencils = 1;
+  size_t terms = 1;
+  for (const Axis& axis : axes_) {
+    size_t sources = 0;
+    for (const Pattern& pattern : axis.patterns) sources += pattern.tags.size();
+    stencils *= axis.patterns.size();
+    terms *= sources;
+  }
+  // Stencils point into the lists, which therefore must not move.
+  const auto restart = [](auto& list, size_t capacity) {
+    list.clear();
+    list.reserve(capacity);
+  };
+  const bool is_max = gather_.kind == PoolKind::kMax;
+  restart(stencils_, stencils);
+  restart(offsets_, terms);
+  restart(codes_, is_max ? terms : 0);
+  restart(weights_, is_max ? 0 : terms);
+  for (const Pattern& d : axes_[0].patterns) {
+    for (const Pattern& h : axes_[1].patterns) {
+      for (const Pattern& w : axes_[2].patterns) add_stencil(d, h, w);
+    }
+  }
+}
+
+void Stencils::add_stencil(const Pattern& d, const Pattern& h, const Pattern& w) {
+  const size_t first = offsets_.size();
+  const Box all{{{0, std::ssize(d.tags)}, {0, std::ssize(h.tags)}, {0, std::ssize(w.tags)}}};
+  const Index3 steps{d.step * strides_[0], h.step * strides_[1], w.step * strides_[2]};
+  bool weighted = false;
+  for_each_in(all, [&](const Index3& i) {
+    offsets_.push_back(dot(i, steps));
+    if (gather_.kind == PoolKind::kMax) {
+      codes_.push_back(static_cast<uint16_t>(d.tags[i[0]] + h.tags[i[1]] + w.tags[i[2]]));
+    } else {
+      weights_.push_back(static_cast<double>(d.tags[i[0]] * h.tags[i[1]] * w.tags[i[2]]));
+      weighted |= weights_.back() != 1;
+    }
+  });
+  const std::span<const int64_t> offsets(offsets_);
+  const Terms terms(offsets.subspan(first), d.divisor * h.divisor * w.divisor,
+                    weighted ? &weights_[first] : nullptr);
+  stencils_.push_back({terms, codes_.empty() ? nullptr : codes_.data() + first});
+}
+
+bool has_small_denominators(const Gather& gather) {
+  if (gather.kind == PoolKind::kMax || !gather.backward) return true;
+  Int128 product = 1;
+  for (const PoolAxis& axis : gather.plan.axes) {
+    // Past the start of their repetition, only the clipped windows have new divisors.
+    const GatherAxis::Repetition same = GatherAxis(axis, false).repetition();
+    int64_t common = 1;
+    for (int64_t output = 0; output < axis.outputs; ++output) {
+      const int64_t divisor = axis.divisor(output);
+      const Int128 multiple = Int128{common / std::gcd(common, divisor)} * divisor;
+      if (multiple >= kLargestDivisor / product) return false;
+      common = static_cast<int64_t>(multiple);
+      if (output >= same.results.begin + same.period)
+        output = std::max(output, same.results.end - 1);
+    }
+    product *= common;
+  }
+  return true;
+}
+
+}  // namespace halfulp::cpu

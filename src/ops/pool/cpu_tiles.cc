@@ -1,0 +1,302 @@
+#include "ops/pool/cpu_tiles.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "core/layout.h"
+#include "cpu/copy.h"
+#include "cpu/float_mode.h"
+#include "cpu/parallel.h"
+#include "ops/pool/cpu_jobs.h"
+#include "ops/pool/cpu_stencils.h"
+#include "ops/pool/cpu_sweeps.h"
+#include "ops/pool/cpu_tile.h"
+
+namespace halfulp::cpu {
+namespace {
+
+constexpr int64_t kLargestStencil = 4096;
+
+// What all threads share.
+struct Task {
+  const Gather& gather;
+  const PoolTileKernels& kernels;
+  bool by_stencil;
+  std::array<uint16_t*, 3> data{};  // Of kIn, kOut and kWinners; null if absent.
+  int64_t* indices = nullptr;
+  std::array<PoolLoop::Offsets, 3> spatial{};
+  std::vector<int64_t> index_of_winner{};  // From the window's first tap.
+
+  [[nodiscard]] bool at_source(Operand k) const {
+    return k == kIn || (k == kWinners && gather.backward);
+  }
+  [[nodiscard]] bool has_winners() const { return data[kWinners] != nullptr || indices != nullptr; }
+};
+
+// One thread's share of the tiles.
+class TileRunner {
+ public:
+  explicit TileRunner(const Task& task)
+      : task_(task), stencils_(task.gather), sweeps_(task.gather) {}
+
+  void run(const PoolJob& job, int64_t index) {
+    if (job_ != &job) start(job);
+    locate(index);
+    tile_.in = {open(kIn).data, planes_[kIn].stride, planes_[kIn].origin};
+    tile_.out = open(kOut);
+    if (task_.has_winners()) tile_.winners = open(kWinners);
+    compute();
+    close(kOut);
+    if (task_.has_winners()) close(kWinners);
+    if (task_.indices != nullptr) write_indices();
+  }
+
+ private:
+  [[nodiscard]] bool usable_in_place(Operand k) const {
+    return task_.data[k] != nullptr && job_->lane.stride[k] == 1 && job_->group_block == 1 &&
+           job_->lane.length >= task_.kernels.lanes;
+  }
+
+  void start(const PoolJob& job) {
+    job_ = &job;
+    for (const Operand k : {kIn, kOut, kWinners}) in_place_[k] = usable_in_place(k);
+    if (task_.gather.backward && task_.has_winners()) {
+      const bool alike = std::ranges::all_of(
+          task_.spatial, [](const auto& stride) { return stride[kIn] == stride[kWinners]; });
+      in_place_[kIn] = in_place_[kWinners] = alike && in_place_[kIn] && in_place_[kWinners];
+    }
+    const int64_t lanes = job.group_block * job.most_lanes();
+    for (const Operand k : {kIn, kOut, kWinners}) {
+      if (k == kWinners && !task_.has_winners()) continue;
+      int64_t size = round_up(lanes, task_.kernels.lanes);
+      for (int a = 2; a >= 0; --a) {
+        planes_[k].stride[a] = in_place_[k] ? task_.spatial[a][k] : size;
+        size *= task_.at_source(k) ? task_.gather[a].most_hull(job.block[a]) : job.block[a];
+      }
+      if (in_place_[k]) continue;
+      planes_[k].data = buffers_[k].reserve<uint16_t>(size);
+      // Kernels compute the lanes that no plane fills too. Zeros keep those on the fast path.
+      const bool has_gaps = job.group_block > 1 || lanes < task_.kernels.lanes;
+      if (has_gaps && task_.at_source(k)) std::fill_n(planes_[k].data, size, 0);
+    }
+  }
+
+  void locate(int64_t index) {
+    const PoolJob& job = *job_;
+    const auto next = [&](int64_t count) { return std::exchange(index, index / count) % count; };
+    for (int a = 2; a >= 0; --a) {
+      const Range all = job.results[a];
+      const int64_t begin = all.begin + next(ceil_div(all.size(), job.block[a])) * job.block[a];
+      tile_.results[a] = {begin, std::min(begin + job.block[a], all.end)};
+      tile_.sources[a] = task_.gather[a].hull(tile_.results[a]);
+    }
+    const int64_t lane = next(job.lane_blocks());
+    const int64_t group = next(ceil_div(job.group.length, job.group_block)) * job.group_block;
+    lanes_ = lane + 1 == job.lane_blocks() ? job.most_lanes() : job.lane_block;
+    groups_ = std::min(job.group_block, job.group.length - group);
+    tile_.lanes = std::max((groups_ - 1) * job.most_lanes() + lanes_, task_.kernels.lanes);
+    for (size_t k = 0; k < kOperandCount; ++k) {
+      offsets_[k] = index * job.outer.stride[k] + group * job.group.stride[k] +
+                    lane * job.lane_block * job.lane.stride[k];
+    }
+  }
+
+  [[nodiscard]] const std::array<Range, 3>& box_of(Operand k) const {
+    return task_.at_source(k) ? tile_.sources : tile_.results;
+  }
+
+  // Where the tile starts in an array.
+  [[nodiscard]] int64_t corner(Operand k) const {
+    int64_t offset = offsets_[k];
+    for (int a = 0; a < 3; ++a) {
+      if (box_of(k)[a].empty()) return 0;
+      offset += box_of(k)[a].begin * task_.spatial[a][k];
+    }
+    return offset;
+  }
+
+  // From the array to its buffer.
+  [[nodiscard]] CopyLoop staging(Operand k) const {
+    CopyLoop loop;
+    for (int a = 0; a < 3; ++a) {
+      loop.push_back({box_of(k)[a].size(), {planes_[k].stride[a], task_.spatial[a][k]}});
+    }
+    loop.push_back({groups_, {job_->most_lanes(), job_->group.stride[k]}});
+    loop.push_back({lanes_, {1, job_->lane.stride[k]}});
+    return loop;
+  }
+
+  const Plane<uint16_t>& open(Operand k) {
+    for (int a = 0; a < 3; ++a) planes_[k].origin[a] = box_of(k)[a].begin;
+    if (in_place_[k]) {
+      planes_[k].data = task_.data[k] + corner(k);
+    } else if (task_.at_source(k)) {
+      copy(staging(k), planes_[k].data, task_.data[k] + corner(k), 2);
+    }
+    return planes_[k];
+  }
+
+  void close(Operand k) {
+    if (in_place_[k] || task_.at_source(k) || task_.data[k] == nullptr) return;
+    copy(reversed(staging(k)), task_.data[k] + corner(k), planes_[k].data, 2);
+  }
+
+  void compute() {
+    const Gather& gather = task_.gather;
+    const PoolTileKernels& simd = task_.kernels;
+    const bool is_sum = gather.kind == PoolKind::kAverage;
+    if (task_.by_stencil) {
+      stencils_.prepare(tile_);
+      (is_sum ? simd.sum : gather.backward ? simd.max_backward : simd.max)(tile_, stencils_);
+    } else {
+      sweeps_.prepare(tile_);
+      const auto swept = gather.backward ? simd.scattered_max_backward : simd.swept_max;
+      (is_sum ? simd.swept_sum : swept)(gather, tile_, sweeps_, state_);
+    }
+  }
+
+  void write_indices() {
+    const PoolPlan& plan = task_.gather.plan;
+    const Plane<uint16_t>& winners = planes_[kWinners];
+    Box results;
+    for (int a = 0; a < 3; ++a) results[a] = {tile_.results[a].begin, tile_.results[a].size()};
+    first_taps_.clear();
+    for_each_in(results, [&](const Index3& at) {
+      const Box window = window_of(plan, at);
+      first_taps_.push_back(
+          dot({window[0].first, window[1].first, window[2].first}, plan.index_radix()));
+    });
+
+    // The operands are the indices, the winners, first_taps_ and the lane's own position.
+    Loop<4> loop;
+    const Index3 in_list{results[1].count * results[2].count, results[2].count, 1};
+    for (int a = 0; a < 3; ++a) {
+      loop.push_back(
+          {results[a].count, {task_.spatial[a][kIndices], winners.stride[a], in_list[a], 0}});
+    }
+    const auto add_planes = [&](int64_t count, const PoolLoop::Axis& axis, int64_t in_tile) {
+      loop.push_back({count, {axis.stride[kIndices], in_tile, 0, axis.stride[kPosition]}});
+    };
+    add_planes(groups_, job_->group, job_->most_lanes());
+    add_planes(lanes_, job_->lane, 1);
+    loop.sort_by(0);
+    loop.merge();
+    const Loop<4>::Axis row = loop.pop_back();
+    int64_t* indices = task_.indices + corner(kIndices);
+    loop.for_each([&](const Loop<4>::Offsets& at) {
+      const int64_t* index_of_winner = task_.index_of_winner.data();
+      const uint16_t* winner = winners.data + at[1];
+      const int64_t* first_tap = first_taps_.data() + at[2];
+      int64_t* index = indices + at[0];
+      const int64_t position = offsets_[kPosition] + at[3];
+      const auto [length, step] = row;
+      for (int64_t i = 0; i < length; ++i) {
+        index[i * step[0]] =
+            position + i * step[3] + first_tap[i * step[2]] + index_of_winner[winner[i * step[1]]];
+      }
+    });
+  }
+
+  const Task& task_;
+  RoundUpward mode_;
+  Stencils stencils_;
+  Sweeps sweeps_;
+  Scratch state_;
+  std::vector<int64_t> first_taps_;
+
+  const PoolJob* job_ = nullptr;
+  std::array<bool, 3> in_place_{};
+  std::array<Scratch, 3> buffers_;
+  std::array<Plane<uint16_t>, 3> planes_;
+
+  PoolTile tile_{};
+  PoolLoop::Offsets offsets_{};  // Of the tile's first plane.
+  int64_t groups_ = 0;
+  int64_t lanes_ = 0;
+};
+
+struct Workload {
+  double terms = 1;    // In the longest stencil.
+  double sources = 1;  // In a plane, as are the results.
+  double results = 1;
+
+  explicit Workload(const Gather& gather) {
+    for (int a = 0; a < 3; ++a) {
+      terms *= static_cast<double>(gather[a].most_sources());
+      sources *= static_cast<double>(gather[a].source_count());
+      results *= static_cast<double>(gather[a].result_count());
+    }
+  }
+
+  // How many terms stencils take for each element read or written.
+  [[nodiscard]] double overlap() const { return terms * results / (sources + results); }
+};
+
+bool suits_stencils(const Gather& gather, const Workload& work) {
+  const bool is_forward_max = gather.kind == PoolKind::kMax && !gather.backward;
+  return work.terms <= kLargestStencil && work.overlap() <= (is_forward_max ? 13 : 32) &&
+         has_small_denominators(gather);
+}
+
+bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
+  if (gather.kind == PoolKind::kMax) {
+    return gather.plan.winners_dtype() == DType::kInt16 || (!arrays.winners && !arrays.indices);
+  }
+  const auto& axes = gather.plan.axes;
+  return product_of(Index3{axes[0].largest_divisor(), axes[1].largest_divisor(),
+                           axes[2].largest_divisor()}) < kLargestDivisor / 2;
+}
+
+std::vector<int64_t> index_of_each_winner(const PoolPlan& plan) {
+  Box taps;
+  for (int a = 0; a < 3; ++a) taps[a] = {0, plan.axes[a].most_taps(), plan.axes[a].dilation};
+  std::vector<int64_t> indices;
+  for_each_in(taps, [&](const Index3& at) { indices.push_back(dot(at, plan.index_radix())); });
+  return indices;
+}
+
+}  // namespace
+
+bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
+  const PoolTileKernels* kernels = pool_tile_kernels(arrays.in.dtype);
+  if (kernels == nullptr || !fits_vector_kernels(gather, arrays)) return false;
+  const Workload work(gather);
+  Task task{gather, *kernels, suits_stencils(gather, work)};
+
+  const auto data = [](const std::optional<View>& view) { return view ? view->data : nullptr; };
+  const auto strides = [](const std::optional<View>& view) {
+    return view ? view->strides : Dims{0, 0, 0, 0, 0};
+  };
+  // Nothing writes through an operand that is at the source.
+  task.data = {static_cast<uint16_t*>(const_cast<void*>(arrays.in.data)),
+               static_cast<uint16_t*>(data(arrays.out)),
+               static_cast<uint16_t*>(data(arrays.winners))};
+  task.indices = static_cast<int64_t*>(data(arrays.indices));
+  if (arrays.indices) task.index_of_winner = index_of_each_winner(gather.plan);
+
+  const Index3 radix = gather.plan.index_radix();
+  PoolLoop planes(arrays.in.shape, {arrays.in.strides, strides(arrays.out), strides(arrays.winners),
+                                    strides(arrays.indices), Dims{0, 0, radix[0], radix[1], 1}});
+  for (int a = 2; a >= 0; --a) task.spatial[a] = planes.pop_back().stride;
+
+  const double elements = static_cast<double>(planes.size()) * (work.sources + work.results);
+  const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
+  const int64_t threads = threads_for(cost);
+  const bool has_sums = gather.kind == PoolKind::kAverage || gather.backward;
+  const int64_t state_bytes = task.by_stencil ? 0 : kernels->lanes * (has_sums ? 16 : 4);
+  const std::vector<PoolJob> jobs = plan_jobs(
+      gather, planes, task.spatial, {kernels->lanes, state_bytes, threads > 1 ? 2 * threads : 1});
+
+  // Jobs differ in size, so each thread takes a part of each.
+  parallel_for(threads, cost, [&](int64_t begin, int64_t end) {
+    TileRunner runner(task);
+    for (const PoolJob& job : jobs) {
+      const int64_t tiles = job.tile_count();
+      for (int64_t i = tiles * begin / threads; i < tiles * end / threads; ++i) runner.run(job, i);
+    }
+  });
+  return true;
+}
+
+}  // namespace halfulp::cpu

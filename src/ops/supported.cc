@@ -1,0 +1,44 @@
+#include <vector>
+
+#include "halfulp/runtime.h"
+#include "ops/cast/kernels.h"
+#include "ops/eye/kernels.h"
+#include "ops/frame/kernels.h"
+#include "ops/isclose/kernels.h"
+#include "ops/lgamma/kernels.h"
+#include "ops/masked_select/kernels.h"
+#include "ops/pad/kernels.h"
+#include "ops/pool/kernels.h"
+
+namespace halfulp {
+
+std::vector<SupportedKernel> supported_kernels() {
+  std::vector<SupportedKernel> all;
+  const auto list = [&](const char* op, const auto& table) {
+    for (const auto& kernel : table) {
+      for (int i = 0; i < kDTypeCount; ++i) {
+        const auto dtype = static_cast<DType>(i);
+        if (kernel.takes(dtype)) all.push_back({op, kernel.device, dtype});
+      }
+    }
+  };
+  list("avg_pool", kAvgPool);
+  list("avg_pool_backward", kAvgPoolBackward);
+  list("max_pool", kMaxPool);
+  list("max_pool_backward", kMaxPoolBackward);
+  list("pad", kPad);
+  list("pad_backward", kPadBackward);
+  list("frame", kFrame);
+  list("frame_backward", kFrameBackward);
+  list("lgamma", kLgamma);
+  list("lgamma_backward", kLgammaBackward);
+  list("masked_select", kMaskedSelect);
+  list("masked_select_backward", kMaskedSelectBackward);
+  list("isclose", kIsClose);
+  list("allclose", kAllClose);
+  list("eye", kEye);
+  list("cast", kCast);
+  return all;
+}
+
+}  // namespace halfulp

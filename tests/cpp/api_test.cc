@@ -1,0 +1,106 @@
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <new>
+
+#include "arrays.h"
+#include "cpu/parallel.h"
+#include "halfulp/halfulp.h"
+
+namespace halfulp::test {
+namespace {
+
+using Bits = std::vector<uint16_t>;
+
+template <class Error>
+void expect_refusal(const std::string& start, const std::function<void()>& call) {
+  try {
+    call();
+    ADD_FAILURE() << "nothing threw " << start;
+  } catch (const Error& error) {
+    EXPECT_EQ(std::string(error.what()).substr(0, start.size()), start);
+  }
+}
+
+TEST(Api, AveragesWhatFloat64WouldLose) {
+  // (2^100 + 1 - 2^100 + 0) / 4
+  const Array x(DType::kBFloat16, {1, 4}, Bits{0x7180, 0x3F80, 0xF180, 0});
+  const PoolOptions options{.data_format = DataFormat::kNCL, .kernel_size = {4}};
+  const Array y(DType::kBFloat16, avg_pool_shape(x.view().shape, options));
+  avg_pool(x, options, y);
+  EXPECT_EQ(y.values<uint16_t>(), Bits{0x3E80});
+}
+
+TEST(Api, WritesAnyDenseOrderOfAxes) {
+  const Array y(DType::kInt16, {2, 3}, Dims{1, 2});
+  eye(1, y);
+  EXPECT_EQ(y.values<uint16_t>(), (Bits{0, 0, 1, 0, 0, 1}));
+  pad(Array(DType::kInt16, {2, 2}, Bits{1, 2, 3, 4}), {.pad = {1, 0}, .value = int64_t{9}}, y);
+  EXPECT_EQ(y.values<uint16_t>(), (Bits{9, 9, 1, 3, 2, 4}));
+}
+
+TEST(Api, StridesFollowADenseModel) {
+  EXPECT_EQ(strides_like({2, 3, 5, 5}, {2, 3, 4, 4}, {48, 1, 12, 3}), (Dims{75, 1, 15, 3}));
+  EXPECT_EQ(strides_like({2, 3, 5, 5}, {2, 3, 1, 1}, {3, 1, 3, 3}), (Dims{75, 1, 15, 3}));
+  EXPECT_EQ(strides_like({2, 3, 5, 5}, {2, 3, 1, 1}, {3, 1, 1, 1}), (Dims{75, 25, 5, 1}));
+  EXPECT_EQ(strides_like({2, 3}, {2, 3}, {1, 4}), (Dims{3, 1}));
+}
+
+TEST(Api, RefusesMalformedViews) {
+  const Array x(DType::kFloat16, {4});
+  const Array y(DType::kFloat16, {4});
+  const auto refuses = [&](const std::string& start,
+                           const std::function<void(View&, View&)>& spoil) {
+    View in = x;
+    View out = y;
+    spoil(in, out);
+    expect_refusal<ValueError>("lgamma: " + start, [&] { lgamma(in, out); });
+  };
+  refuses("x has elements", [](View& in, View&) { in.data = nullptr; });
+  refuses("x must be aligned", [](View& in, View&) { in.data = static_cast<char*>(in.data) + 1; });
+  refuses("x must have a stride", [](View& in, View&) { in.strides = {}; });
+  refuses("x must have no negative", [](View& in, View&) { in.shape = {-4}; });
+  refuses("x must lie within memory", [](View& in, View&) { in.strides = {INT64_MIN}; });
+  refuses("x is on device cuda:1, for which this build has no kernels", [](View& in, View& out) {
+    in.device = out.device = {DeviceType::kCuda, 1};
+  });
+  refuses("the result must be on device cpu",
+          [](View&, View& out) { out.device.type = DeviceType::kCuda; });
+  refuses("the result must have shape [4]", [](View&, View& out) { out.shape = {3}; });
+  refuses("the result must be dense", [](View&, View& out) { out.strides = {0}; });
+  refuses("the result must not overlap x", [](View& in, View& out) { out = in; });
+  expect_refusal<TypeError>("lgamma: the result must have dtype float16",
+                            [&] { lgamma(x, Array(DType::kBFloat16, {4})); });
+  expect_refusal<ValueError>("halfulp: an array has at most 8",
+                             [] { Dims{1, 1, 1, 1, 1, 1, 1, 1, 1}; });
+}
+
+TEST(Api, RefusesContradictoryOptions) {
+  expect_refusal<ValueError>("adaptive_max_pool2d: output_size", [] {
+    max_pool_shape({1, 4, 4}, {.kernel_size = {2}, .output_size = {1}});
+  });
+  expect_refusal<ValueError>("avg_pool2d: padding", [] {
+    avg_pool_shape({1, 4, 4}, {.kernel_size = {2}, .padding = {1}, .same_padding = true});
+  });
+}
+
+TEST(Api, ListsItsKernels) {
+  const auto has = [all = supported_kernels()](const std::string& op, DType dtype) {
+    return std::ranges::any_of(all, [&](const SupportedKernel& kernel) {
+      return kernel.op == op && kernel.dtype == dtype && kernel.device == DeviceType::kCpu;
+    });
+  };
+  EXPECT_TRUE(has("avg_pool_backward", DType::kBFloat16));
+  EXPECT_TRUE(has("pad", DType::kUInt64));
+  EXPECT_FALSE(has("pad_backward", DType::kUInt64));
+}
+
+TEST(Threads, PassOnAnException) {
+  const auto fail_at_the_end = [](int64_t, int64_t end) {
+    if (end == 100) throw std::bad_alloc();
+  };
+  EXPECT_THROW(cpu::parallel_for(100, 1 << 20, fail_at_the_end), std::bad_alloc);
+}
+
+}  // namespace
+}  // namespace halfulp::test
