@@ -1,0 +1,87 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+
+#include "halfulp/array.h"
+
+// Arrays cross as plain descriptions that the Python adapters make. Reading one off a tensor is
+// quicker than a DLPack exchange, and works for NumPy's bfloat16 too.
+namespace halfulp::python {
+
+namespace nb = nanobind;
+
+inline nb::tuple tuple_from(const Dims& dims) {
+  nb::list numbers;
+  for (const int64_t number : dims) numbers.append(number);
+  return nb::tuple(numbers);
+}
+
+// The results of one call, which the array's own framework allocates.
+class Results {
+ public:
+  // allocate(shape, strides, dtype) returns an array and its address. The address is None if a
+  // tracing compiler wants only the shapes.
+  explicit Results(nb::handle allocate) : allocate_(allocate) {}
+
+  View add(const Dims& shape, const Dims& strides, DType dtype, Device device) {
+    const nb::object made =
+        allocate_(tuple_from(shape), tuple_from(strides), static_cast<int>(dtype));
+    arrays_.append(made[0]);
+    const nb::object address = made[1];
+    shapes_only_ = address.is_none();
+    return {shapes_only_ ? nullptr : PyLong_AsVoidPtr(address.ptr()), dtype, shape, strides,
+            device};
+  }
+
+  View contiguous(const Dims& shape, DType dtype, Device device) {
+    return add(shape, contiguous_strides(shape), dtype, device);
+  }
+
+  // On the model's device, and with its order of axes in memory.
+  View like(const ConstView& model, const Dims& shape, DType dtype) {
+    return add(shape, strides_like(shape, model.shape, model.strides), dtype, model.device);
+  }
+
+  // For an x of this shape and these strides.
+  View gradient(const ConstView& dy, const Dims& shape, const Dims& strides) {
+    return add(shape, strides_like(shape, shape, strides), dy.dtype, dy.device);
+  }
+
+  // Does the work without the GIL, and returns the arrays.
+  template <class Work>
+  nb::list fill(const Work& work) {
+    if (!shapes_only_) {
+      const nb::gil_scoped_release unlocked;
+      work();
+    }
+    return arrays_;
+  }
+
+ private:
+  nb::handle allocate_;
+  nb::list arrays_;
+  bool shapes_only_ = false;
+};
+
+inline Dims dims_from(nb::handle numbers) {
+  Dims dims;
+  for (const nb::handle number : numbers) dims.push_back(nb::cast<int64_t>(number));
+  return dims;
+}
+
+// From (address, dtype, shape, strides, the number of a CUDA device or -1 for the CPU).
+inline ConstView view_from(nb::handle description) {
+  const auto fields = nb::cast<nb::tuple>(description);
+  const int device = nb::cast<int>(fields[4]);
+  return {PyLong_AsVoidPtr(nb::handle(fields[0]).ptr()),
+          static_cast<DType>(nb::cast<int>(fields[1])), dims_from(fields[2]), dims_from(fields[3]),
+          device < 0 ? Device{} : Device{DeviceType::kCuda, device}};
+}
+
+void bind_pool(nb::module_& module);
+void bind_movers(nb::module_& module);
+void bind_elementwise(nb::module_& module);
+
+}  // namespace halfulp::python

@@ -1,0 +1,119 @@
+"""Turns the many ways to write an argument into the one that the kernels take.
+
+This checks types and spelling. The rules on values are in C++, for every caller alike.
+"""
+
+import contextlib
+import math
+import numbers
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from . import _native
+
+
+class _IntegerArray(Protocol):
+    def tolist(self) -> Any: ...
+
+
+# A NumPy array, a PyTorch tensor or a Paddle tensor. Naming them would import their frameworks.
+Array: TypeAlias = Any
+Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | _IntegerArray
+
+# By their numbers in C++.
+DATA_FORMATS = {"ncl": 0, "nlc": 1, "nchw": 2, "nhwc": 3, "ncdhw": 4, "ndhwc": 5}
+DTYPES = {name: code for code, name in enumerate(_native.DTYPES)}
+
+
+def refusal(op: str, name: str, allowed: str, value: object) -> str:
+    """The text of an error."""
+    if isinstance(value, int) and value.bit_length() > 256:  # Too long for Python to print.
+        return f"{op}: {name} must be {allowed}, got an integer of {value.bit_length()} bits"
+    return f"{op}: {name} must be {allowed}, got {reprlib.repr(value)}"
+
+
+def unwrapped(value: Any) -> Any:
+    """An array or a NumPy scalar as Python's own numbers and lists; anything else as it is."""
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    if type(value) is not int:
+        value = unwrapped(value)
+        if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+            raise TypeError(refusal(op, name, "an integer", value))
+        value = value.__index__()
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(refusal(op, name, "within 64 bits", value))
+    return int(value)
+
+
+def items(value: Any) -> Sequence[Any]:
+    """The items of a sequence, or a lone value as the only one."""
+    value = unwrapped(value)
+    return value if isinstance(value, (tuple, list, range)) else (value,)
+
+
+def integers(op: str, name: str, value: Any, *, may_be_empty: bool = False) -> list[int]:
+    if type(value) is int:
+        return [integer(op, name, value)]
+    result = [integer(op, name, item) for item in items(value)]
+    if not result and not may_be_empty:
+        raise ValueError(refusal(op, name, "one integer or more", value))
+    return result
+
+
+def flag(op: str, name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+        raise TypeError(refusal(op, name, "True or False", value))
+    return bool(value)
+
+
+def number(op: str, name: str, value: Any) -> int | float:
+    """A real number, left as an integer if it is one, so that it is not rounded twice."""
+    if type(value) is float:
+        return value
+    value = unwrapped(value)
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if not isinstance(value, numbers.Real):
+        raise TypeError(refusal(op, name, "a real number", value))
+    return float(value)
+
+
+def real(op: str, name: str, value: Any) -> float:
+    """A number rounded to float64."""
+    value = number(op, name, value)
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def choice(op: str, name: str, value: Any, choices: Mapping[str, int], *, upper: bool) -> int:
+    """The number of a name, in any letter case."""
+    if isinstance(value, str) and value.lower() in choices:
+        return choices[value.lower()]
+    allowed = "one of " + ", ".join(repr(key.upper() if upper else key) for key in choices)
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(refusal(op, name, allowed, value))
+
+
+def dtype(op: str, value: Any) -> int:
+    """The number of a dtype, from its name or from any framework's object for it."""
+    name = ""
+    if isinstance(value, str):
+        name = value.lower()
+    elif type(value).__module__.partition(".")[0] in ("torch", "paddle"):
+        name = str(value).rpartition(".")[2]
+    elif isinstance(value, (np.dtype, type)):
+        with contextlib.suppress(TypeError):  # An abstract type, such as np.floating.
+            name = str(np.dtype(value))
+    if name not in DTYPES:
+        raise TypeError(refusal(op, "dtype", "one of " + ", ".join(DTYPES), value))
+    return DTYPES[name]

@@ -1,0 +1,53 @@
+"""Runs clang-tidy on each source of a build, skipping those unchanged since they last passed.
+
+A SIMD source is checked for its widest and its narrowest target, which between them take every
+branch of the preprocessor.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples")]
+SKIPPED_TARGETS = ("halfulp_avx512.dir", "halfulp_avx2.dir")
+
+
+def tidy(build: Path, entry: dict[str, str]) -> bool:
+    words = entry["command"].split()
+    built = build / words[words.index("-o") + 1]
+    # The object file is newer than every header that the source includes.
+    passed = built.with_suffix(".tidy") / "passed"
+    newest = max(built.stat().st_mtime, (ROOT / ".clang-tidy").stat().st_mtime)
+    if passed.exists() and passed.stat().st_mtime > newest:
+        return True
+    passed.parent.mkdir(exist_ok=True)
+    (passed.parent / "compile_commands.json").write_text(json.dumps([entry]))
+    command = ["clang-tidy", "--quiet", "-p", str(passed.parent), entry["file"]]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode == 0:
+        passed.touch()
+    else:
+        print(result.stdout, result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    build = Path(sys.argv[1])
+    entries = [
+        entry
+        for entry in json.loads((build / "compile_commands.json").read_text())
+        if any(Path(entry["file"]).is_relative_to(folder) for folder in CHECKED)
+        and not any(target in entry["command"] for target in SKIPPED_TARGETS)
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(lambda entry: tidy(build, entry), entries))
+    print(f"clang-tidy: {results.count(False)} of {len(results)} sources have findings")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+import halfulp
+from configurations import random_pool
+from exactness import assert_exact, assert_same_bits
+from halfulp.testing import _oracle as oracle
+from samples import FLOAT16, KINDS, channels_last, each_half, hurtful, scrambled, strided
+
+
+def check_pool(op, x, make_dy, args):
+    y = assert_exact(op, x, **args)
+    dy = make_dy(y.shape)
+    dx = assert_exact(f"grad.{op}", dy, x, **args)
+    if "max" in op:
+        _, indices = assert_exact(op, x, return_mask=True, **args)
+        assert_same_bits(getattr(halfulp.grad, op)(dy, x, indices=indices, **args), dx)
+
+
+@each_half
+@pytest.mark.parametrize("kind", ["avg", "max"])
+@pytest.mark.parametrize("seed", range(4))
+def test_random_pools(seed, kind, dtype):
+    rng = np.random.default_rng([seed, kind == "max", dtype == FLOAT16])
+    ran = 0
+    for _ in range(30):
+        op, shape, args = random_pool(rng, kind, 3000)
+        x = strided(rng, shape, dtype)
+        try:
+            getattr(oracle, op)(np.zeros(shape, dtype), **args)
+        except ValueError:
+            with pytest.raises(ValueError, match=f"^{op}: "):
+                getattr(halfulp, op)(x, **args)
+            continue
+        check_pool(op, x, lambda shape: strided(rng, shape, dtype), args)
+        ran += 1
+    assert ran >= 15
+
+
+# Large enough for several threads and several tiles, with each way of filling the lanes.
+LARGE = {
+    "planes": ("pool2d", (2, 21, 45, 47), {"kernel_size": 3, "stride": 2, "padding": 1}),
+    "small planes": ("pool2d", (9, 131, 7, 7), {"kernel_size": 3, "stride": 1, "padding": 1}),
+    "three channels": ("pool2d", (1, 3, 151, 141), {"kernel_size": 3, "stride": 2, "padding": 1}),
+    "one row": ("pool1d", (1, 1, 70001), {"kernel_size": 5, "stride": 3, "ceil_mode": True}),
+    "volumes": ("pool3d", (1, 33, 9, 14, 17), {"kernel_size": 3, "stride": 2, "padding": 1}),
+    "overlap": ("pool2d", (1, 33, 21, 37), {"kernel_size": 9, "stride": 1, "padding": 4}),
+    "overlap in a row": ("pool1d", (1, 2, 4000), {"kernel_size": 71, "stride": 1, "padding": 35}),
+    "wide windows": ("pool2d", (1, 9, 90, 100), {"kernel_size": (81, 70), "stride": (9, 30)}),
+    "uneven": ("adaptive_pool2d", (1, 40, 41, 43), {"output_size": 6}),
+    "uneven row": ("adaptive_pool1d", (1, 1, 64 * 700), {"output_size": 64 * 300}),
+    "global": ("adaptive_pool2d", (2, 17, 47, 47), {"output_size": 1}),
+    "global in one plane": ("adaptive_pool2d", (1, 2, 260, 270), {"output_size": 1}),
+    "upsampling": ("adaptive_pool2d", (1, 34, 3, 4), {"output_size": (40, 50)}),
+}
+
+
+@each_half
+@pytest.mark.parametrize("kind", ["avg", "max"])
+@pytest.mark.parametrize("name", LARGE)
+def test_large_pools_in_both_layouts(name, kind, dtype):
+    op, shape, args = LARGE[name]
+    op = op.replace("pool", f"{kind}_pool")
+    rng = np.random.default_rng([list(LARGE).index(name), kind == "max", dtype == FLOAT16])
+    x = hurtful(rng, shape, dtype)
+    y = assert_exact(op, x, **args)
+    dy = hurtful(rng, y.shape, dtype)
+    dx = assert_exact(f"grad.{op}", dy, x, **args)
+    forward, backward = getattr(halfulp, op), getattr(halfulp.grad, op)
+    assert_same_bits(forward(channels_last(x), **args), y)
+    for x_laid_out in (x, channels_last(x)):
+        for dy_laid_out in (channels_last(dy), scrambled(rng, dy)):
+            assert_same_bits(backward(dy_laid_out, x_laid_out, **args), dx)
+    if kind == "max":
+        both = assert_exact(op, channels_last(x), return_mask=True, **args)
+        assert_same_bits(forward(x, return_mask=True, **args), both)
+
+
+@each_half
+@pytest.mark.parametrize("values", KINDS)
+@pytest.mark.parametrize("kernel", [2, 3, 8])
+def test_each_kind_of_value(kernel, values, dtype):
+    rng = np.random.default_rng(kernel)
+    x = hurtful(rng, (1, 9, 13, 12), dtype, values)
+    args = {"kernel_size": kernel, "stride": 1, "padding": kernel // 2}
+    for op in ("avg_pool2d", "max_pool2d"):
+        check_pool(op, x, lambda shape: hurtful(rng, shape, dtype, values), args)
+
+
+@each_half
+def test_gradients_that_cancel_across_many_divisors(dtype):
+    # dy is its own divisor, so each term is +1 or -1, over a common denominator of some 90 bits.
+    kernel, length = 31, 16
+    signs = np.random.default_rng(0).choice([-1, 1], (1, 2, length + 30, 1))
+    taps = np.convolve(np.ones(length), np.ones(kernel))
+    dy = (signs * np.outer(taps, taps)).astype(dtype)
+    x = np.zeros((1, 2, length, length), dtype)
+    assert_exact("grad.avg_pool2d", dy, x, kernel, 1, kernel - 1)
+
+
+@each_half
+def test_divisors_past_64_bits(dtype):
+    x = np.full((1, 1, 2, 2, 2), 60000 if dtype == FLOAT16 else -3e38, dtype)
+    args = {"kernel_size": 2**31 - 1, "stride": 1, "padding": 2**30 - 1, "exclusive": False}
+    check_pool("avg_pool3d", x, lambda shape: np.full(shape, x.flat[0]), args)
+
+
+@each_half
+@pytest.mark.parametrize("shape", [(0, 3, 4, 4), (2, 0, 4, 4), (0, 4, 4)])
+def test_empty_batches_and_channels(shape, dtype):
+    for op in ("avg_pool2d", "max_pool2d"):
+        check_pool(op, np.zeros(shape, dtype), lambda s: np.zeros(s, dtype), {"kernel_size": 2})

@@ -1,0 +1,94 @@
+"""Each slow path is reached, on every SIMD target, and is right; ordinary data rarely needs one."""
+
+from operator import attrgetter
+
+import numpy as np
+import pytest
+
+import halfulp
+from exactness import assert_exact, running_on
+from halfulp import _native
+from samples import BFLOAT16, FLOAT16, each_half, every_value, hurtful
+
+
+def slow_results(op, *args, target=None):
+    with running_on(target or halfulp.cpu_target()):
+        before = _native.slow_path_counts()
+        attrgetter(op)(halfulp)(*args)
+        return {path: count - before[path] for path, count in _native.slow_path_counts().items()}
+
+
+def row(values, dtype, repeats=1):
+    return np.tile(np.array(values, np.float64).astype(dtype), (1, 1, repeats))
+
+
+BIG = 2.0**100
+CANCELLING = row([BIG, 1, -BIG], BFLOAT16, 50)
+PEAK = row([0] * 76 + [1] + [0] * 73, BFLOAT16)
+# These cancel once they are divided by the 31 and 33 taps of their windows.
+DIVISORS = row([0] * 30 + [31 * BIG, 1, -33 * BIG] + [0] * 76, BFLOAT16)
+
+CALLS = {
+    "float32 is too narrow": (
+        "double_sum",
+        "avg_pool1d",
+        row([2**15, 2**-10, -(2**15)], FLOAT16),
+        3,
+    ),
+    "a stencil": ("exact_sum", "avg_pool1d", CANCELLING, 3),
+    "a weighted stencil": (
+        "exact_sum",
+        "grad.avg_pool1d",
+        row([BIG, 1, -BIG], BFLOAT16),
+        row([0, 0, 0], BFLOAT16),
+        3,
+        1,
+        1,
+    ),
+    "a sweep": ("exact_sum", "avg_pool1d", np.tile(CANCELLING, 4), 150, 1),
+    "a sweep backward": (
+        "rational_sum",
+        "grad.avg_pool1d",
+        DIVISORS,
+        row([0] * 60, BFLOAT16),
+        50,
+        1,
+        49,
+    ),
+    "a maximum's stencil": ("exact_sum", "grad.max_pool1d", CANCELLING, PEAK, 3, 1, 1),
+    "a scatter": ("exact_sum", "grad.max_pool1d", CANCELLING, PEAK, 99, 1, 49),
+    "a border": ("exact_sum", "grad.pad", CANCELLING, row([0], BFLOAT16), [75, 74], "edge"),
+    "overlapping frames": (
+        "exact_sum",
+        "grad.frame",
+        np.broadcast_to(CANCELLING[0, 0, :3, None], (3, 50)),
+        row([0] * 52, BFLOAT16)[0, 0],
+        3,
+        1,
+    ),
+    "digamma": (
+        "digamma",
+        "grad.lgamma",
+        np.full(3000, 3, FLOAT16),
+        every_value(FLOAT16)[15000:18000],
+    ),
+    "the tolerance itself": ("isclose", "isclose", row([3], FLOAT16), row([2], FLOAT16), 0.5, 0),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_slow_path_is_reached(name):
+    path, op, *args = CALLS[name]
+    assert_exact(op, *args)
+    for target in halfulp.cpu_targets()[:-1]:
+        assert slow_results(op, *args, target=target)[path] > 0, target
+
+
+@each_half
+@pytest.mark.parametrize("values", ["normal", "ties"])
+def test_ordinary_data_stays_on_the_fast_path(values, dtype):
+    x = hurtful(np.random.default_rng(0), (1, 64, 40, 40), dtype, values)
+    for call in [("avg_pool2d", x, 3, 1, 1), ("grad.avg_pool2d", x, x, 3, 1, 1)]:
+        counts = slow_results(*call)
+        assert counts["double_sum"] < x.size / 100
+        assert counts["exact_sum"] == 0

@@ -1,0 +1,100 @@
+"""float32 and float64: the error bounds that docs/ops.md states, and the same bits everywhere."""
+
+from operator import attrgetter
+
+import numpy as np
+import pytest
+
+import halfulp
+from configurations import random_frame, random_pad, random_pool
+from exactness import assert_exact, assert_same_bits, running_on, settings
+from halfulp.testing import _oracle as oracle
+from samples import FLOATS, hurtful, scrambled
+
+each_wide = pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+
+
+def check_sum(rng, op, terms, *arrays, **args):
+    """n terms are within (n + 3) 2^-53 of the sum of their sizes, before the last rounding."""
+    function, exact = attrgetter(op)(halfulp), attrgetter(op)(oracle)
+    got = function(terms, *arrays, **args)
+    for target, threads in settings():
+        with running_on(target, threads):
+            laid_out = [scrambled(rng, array) for array in (terms, *arrays)]
+            assert_same_bits(function(*laid_out, **args), got)
+    wide = [a.astype(np.float64) if a.dtype.kind == "f" else a for a in (terms, *arrays)]
+    counting = (
+        {"divisor_override": 1}
+        if op.endswith("d") and "kernel_size" in args and "avg" in op
+        else {}
+    )
+    count = (
+        terms.size
+        if "adaptive_avg" in op
+        else exact(np.ones(terms.shape), *wide[1:], **args | counting)
+    )
+    bound = (count + 3) * 2.0**-53 * exact(abs(wide[0]), *wide[1:], **args)
+    expected = exact(*wide, **args)
+    # Half an ulp for the result's rounding, and as much for the oracle's.
+    assert (
+        abs(got - expected) <= bound + (np.spacing(abs(got)) + np.spacing(abs(expected))) / 2
+    ).all()
+
+
+def spread(rng, shape, dtype):
+    return np.asarray(rng.standard_normal(shape) * 2.0 ** rng.integers(-30, 30, shape), dtype)
+
+
+@each_wide
+@pytest.mark.parametrize("family", ["avg", "max", "pad", "frame"])
+def test_sums(family, dtype):
+    rng = np.random.default_rng(len(family))
+    ran = 0
+    for _ in range(20):
+        random_call = {"pad": random_pad, "frame": random_frame}.get(family)
+        op, shape, args = random_call(rng, 600) if random_call else random_pool(rng, family, 600)
+        x = spread(rng, shape, dtype)
+        try:
+            y = getattr(oracle, op)(x, **args)
+        except ValueError:
+            continue
+        if family == "avg":
+            check_sum(rng, op, x, **args)
+        if family == "max":
+            assert_exact(op, hurtful(rng, shape, dtype), return_mask=True, **args)
+        check_sum(rng, f"grad.{op}", spread(rng, y.shape, dtype), x, **args)
+        ran += 1
+    assert ran >= 10
+
+
+@each_wide
+@pytest.mark.parametrize("x_shape", [(40, 50), (40, 1), (50,)])
+def test_masked_select_gradient(x_shape, dtype):
+    rng = np.random.default_rng(0)
+    mask = rng.random((40, 50)) < 0.5
+    dy = spread(rng, (int(mask.sum()),), dtype)
+    check_sum(rng, "grad.masked_select", dy, np.zeros(x_shape, dtype), mask)
+
+
+@each_wide
+def test_lgamma_and_its_gradient(dtype):
+    rng = np.random.default_rng(0)
+    near_poles = -rng.integers(0, 30, 300) + spread(rng, (300,), np.float64) / 2**31
+    x = np.concatenate([spread(rng, (900,), dtype), rng.uniform(-30, 30, 900), near_poles])
+    x = x.astype(dtype)
+    x = x[(x > 0) | (x != np.round(x))]
+    dy = spread(rng, x.shape, dtype)
+    wide_x, wide_dy = x.astype(np.float64), dy.astype(np.float64)
+
+    got, expected = halfulp.lgamma(x), oracle.lgamma(wide_x)
+    assert (
+        abs(got - expected) <= 2**-48 * np.maximum(1, abs(expected)) + np.spacing(abs(got)) / 2
+    ).all()
+
+    got, expected = halfulp.grad.lgamma(dy, x), oracle.grad.lgamma(wide_dy, wide_x)
+    scale = abs(expected) + abs(wide_dy) * (1 + np.log1p(np.maximum(-wide_x, 0)))
+    assert (abs(got - expected) <= 2**-48 * scale + np.spacing(abs(got)) / 2).all()
+
+    poles = np.array([0.0, -0.0, -1, -7, np.inf, -np.inf, np.nan], dtype)
+    assert_exact("lgamma", np.append(poles, np.array([1, 2], dtype)))
+    assert_exact("grad.lgamma", np.ones_like(poles), poles)
