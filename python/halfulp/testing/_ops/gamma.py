@@ -62,7 +62,8 @@ class Lgamma(Op):
 
         def derive_bound() -> Bound:
             dy, digamma = as_float64(grad_out), oracle.grad.lgamma(np.ones(x.shape), as_float64(x))
-            overflows = np.isfinite(digamma) & (np.abs(digamma) > FLOAT32_MAX)
+            # This takes in the pole at zero, where libraries differ between an infinity and NaN.
+            overflows = np.isfinite(as_float64(x)) & (np.abs(digamma) > FLOAT32_MAX)
             return Bound(dy * digamma, np.abs(dy) * _allowance(digamma) + FLOAT32_TINY, overflows)
 
         return Expectation(oracle.grad.lgamma(grad_out, x), derive_bound)
