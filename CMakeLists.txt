@@ -58,7 +58,12 @@ foreach(target highway_target IN ZIP_LISTS simd_targets highway_targets)
     HALFULP_TARGET=${target} HWY_BASELINE_TARGETS=${highway_target} HWY_COMPILE_ONLY_STATIC
     HWY_DISABLE_PCLMUL_AES)
   # The sums round upward, so the compiler must not move a negation across a rounding.
-  target_compile_options(halfulp_${target} PRIVATE -frounding-math)
+  # Its own vectoriser would only move the address arithmetic into vector registers.
+  target_compile_options(halfulp_${target} PRIVATE -frounding-math -fno-tree-vectorize)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT target STREQUAL "neon")
+    # Or GCC rebuilds vector constants from general registers in every round of a loop.
+    target_compile_options(halfulp_${target} PRIVATE -mtune-ctrl=^inter_unit_moves_to_vec)
+  endif()
   list(APPEND objects $<TARGET_OBJECTS:halfulp_${target}>)
 endforeach()
 

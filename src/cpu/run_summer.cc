@@ -15,10 +15,11 @@ void RunSummer::sum(CopyLoop box, const uint16_t* from, std::span<const int64_t>
   const bool long_rows = row.stride[0] == 1 && row.length >= kernels_.lanes;
   if (long_rows && (row.stride[1] == 1 || offsets.empty())) {
     box.pop_back();
-    const CopyLoop::Axis rows = box.rank() > 0 ? box.pop_back() : CopyLoop::Axis{1, {}};
+    const CopyLoop::Axis outer = box.rank() > 0 ? box.pop_back() : CopyLoop::Axis{1, {}};
+    const Rows rows{outer.length, row.length, outer.stride[1], outer.stride[0], &ahead};
     const Terms terms(offsets);
     box.for_each([&](const CopyLoop::Offsets& at) {
-      kernels_.sum_rows(terms, from + (offsets.empty() ? 0 : at[1]), to + at[0], rows, row.length);
+      kernels_.sum_rows(terms, from + (offsets.empty() ? 0 : at[1]), rows, to + at[0]);
     });
   } else if (long_rows && row.stride[1] == 0) {  // A broadcast: each row is one sum.
     box.pop_back();
@@ -65,8 +66,8 @@ void RunSummer::enqueue(const uint16_t* from, std::span<const int64_t> offsets, 
 void RunSummer::flush() {
   if (waiting_ == 0) return;
   alignas(kCacheLine) std::array<uint16_t, kQueueLength> sums;
-  kernels_.sum_rows(Terms(std::span(term_offsets_).first(most_terms_)), terms_.data(), sums.data(),
-                    {1, {}}, round_up(waiting_, kernels_.lanes));
+  kernels_.sum_rows(Terms(std::span(term_offsets_).first(most_terms_)), terms_.data(),
+                    {1, round_up(waiting_, kernels_.lanes), 0, 0, &ahead}, sums.data());
   for (int64_t i = 0; i < waiting_; ++i) *results_[i] = sums[i];
   std::fill_n(terms_.begin(), most_terms_ * kQueueLength, 0);
   waiting_ = 0;
@@ -79,7 +80,7 @@ int lane_axis(const SumKernels& kernels, const CopyLoop& loop) {
 }
 
 void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* result,
-                  int64_t terms_each,
+                  int64_t terms_each, FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
                   FunctionRef<void(RunSummer&, const SumTile&, uint16_t*)> fill) {
   constexpr int64_t kTileElements = 1 << 16;
   if (loop.size() == 0) return;
@@ -89,8 +90,16 @@ void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* res
   parallel_for(tiles.count(), tiles.tile_size() * terms_each, [&](int64_t begin, int64_t end) {
     RunSummer summer(kernels);
     Scratch scratch;
+    Prefetcher prefetcher;
     for (int64_t i = begin; i < end; ++i) {
+      prefetcher.clear();
+      if (i + 1 < end) {
+        const SumTile next = tiles[i + 1];
+        prefetch_terms(prefetcher, next);
+        prefetcher.add(next.loop, 0, result + next.offsets[0]);
+      }
       SumTile tile = tiles[i];
+      summer.ahead = prefetcher.start(ceil_div(tile.loop.size(), kernels.lanes));
       uint16_t* corner = result + tile.offsets[0];
       if (in_place) {
         fill(summer, tile, corner);

@@ -18,9 +18,8 @@ namespace halfulp::cpu {
 
 struct SumKernels {
   int64_t lanes;
-  // Rows of `length` >= lanes sums, contiguous on both sides. Needs RoundUpward.
-  void (*sum_rows)(const Terms& terms, const uint16_t* from, uint16_t* to,
-                   const CopyLoop::Axis& rows, int64_t length);
+  // Needs RoundUpward.
+  void (*sum_rows)(const Terms& terms, const uint16_t* from, const Rows& rows, uint16_t* to);
 };
 
 HALFULP_SIMD_TABLE(SumKernels, sum_kernels)
@@ -37,6 +36,9 @@ class RunSummer {
   // Writes the results by the next flush(). A box within an earlier one overrides it.
   void sum(CopyLoop box, const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to);
   void flush();
+
+  // What to prefetch meanwhile.
+  Prefetcher::Cursor ahead;
 
  private:
   static constexpr int64_t kQueueLength = 128;
@@ -60,9 +62,9 @@ int lane_axis(const SumKernels& kernels, const CopyLoop& loop);
 
 // Shares a result's tiles among threads. For each, fill(summer, tile, to) sums boxes that cover
 // it, where `to` is the tile's corner. If the result is not contiguous along the last axis, `to`
-// and the tile's strides are those of a buffer.
+// and the tile's strides are those of a buffer. prefetch_terms adds the most of a tile's terms.
 void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* result,
-                  int64_t terms_each,
+                  int64_t terms_each, FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
                   FunctionRef<void(RunSummer&, const SumTile&, uint16_t*)> fill);
 
 }  // namespace halfulp::cpu

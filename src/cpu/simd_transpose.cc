@@ -37,15 +37,29 @@ HWY_INLINE void unzip_blocks(D d, hn::Vec<D>& a, hn::Vec<D>& b) {
   b = hn::ConcatUpperUpper(d, b, first);
 }
 
+// Keeps the compiler stepping one pointer, where it would precompute dozens and spill them.
+template <class T>
+HWY_INLINE T* opaque(T*& pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// The way that squares follow each other. One side is then more streams than the processor tracks.
+enum Along : uint8_t { kRows, kColumns };
+constexpr int64_t kAhead = 96;
+
 // Whole vectors in and out, so that each cache line is touched once however the strides alias.
-template <int kSide>
+template <int kSide, Along kAlong>
 HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint16_t* to,
                                  int64_t to_stride) {
   const hn::FixedTag<uint16_t, kSide> d;
   std::array<hn::Vec<decltype(d)>, kSide> v;
 #pragma GCC unroll 4
   for (int group = 0; group < kSide; group += 8) {
-    for (int i = group; i < group + 8; ++i, from += from_stride) v[i] = hn::LoadU(d, from);
+    for (int i = group; i < group + 8; ++i, from += from_stride) {
+      v[i] = hn::LoadU(d, opaque(from));
+      if (kAlong == kColumns) __builtin_prefetch(from + kAhead);
+    }
     transpose_within_blocks(d, &v[group]);
   }
 #pragma GCC unroll 8
@@ -56,7 +70,12 @@ HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint
       unzip_blocks(d, v[i], v[i + 16]);
       unzip_blocks(d, v[i + 8], v[i + 24]);
     }
-    for (int row = i; row < kSide; row += 8) hn::StoreU(v[row], d, to + row * to_stride);
+    uint16_t* out = opaque(to);
+    for (int row = i; row < kSide; row += 8, out += 8 * to_stride) {
+      hn::StoreU(v[row], d, opaque(out));
+      if (kAlong == kRows) __builtin_prefetch(out + kAhead);
+    }
+    to += to_stride;
   }
 }
 
@@ -69,14 +88,21 @@ void transpose(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t 
       return transpose<kSide / 2>(from, from_stride, to, to_stride, rows, columns);
     }
   }
-  const auto square = [&](int64_t row, int64_t column) HALFULP_INLINE {
-    row = std::min(row, rows - kSide);
-    column = std::min(column, columns - kSide);
-    transpose_square<kSide>(from + row * from_stride + column, from_stride,
-                            to + column * to_stride + row, to_stride);
+  const auto squares = [&]<Along kAlong>(int64_t across, int64_t along) HALFULP_INLINE {
+    for (int64_t i = 0; i < across; i += kSide) {
+      for (int64_t j = 0; j < along; j += kSide) {
+        const int64_t row = std::min(kAlong == kRows ? j : i, rows - kSide);
+        const int64_t column = std::min(kAlong == kRows ? i : j, columns - kSide);
+        transpose_square<kSide, kAlong>(from + row * from_stride + column, from_stride,
+                                        to + column * to_stride + row, to_stride);
+      }
+    }
   };
-  for (int64_t column = 0; column < columns; column += kSide) {
-    for (int64_t row = 0; row < rows; row += kSide) square(row, column);
+  // The side with the longer stride is the one in distant memory.
+  if (std::abs(from_stride) > std::abs(to_stride)) {
+    squares.template operator()<kColumns>(rows, columns);
+  } else {
+    squares.template operator()<kRows>(columns, rows);
   }
 }
 

@@ -3,10 +3,27 @@
 #include <cstdint>
 #include <span>
 
+#include "cpu/prefetcher.h"
+
 namespace halfulp::cpu {
 
 // Integers below this are exact in a double.
 inline constexpr int64_t kLargestDivisor = int64_t{1} << 53;
+
+// Rows of results. Within a row, both they and their terms are contiguous.
+struct Rows {
+  int64_t count;
+  int64_t length;  // At least a vector's.
+  int64_t from_stride;
+  int64_t to_stride;
+  Prefetcher::Cursor* ahead;
+
+  // As one row, if there are no gaps.
+  [[nodiscard]] Rows merged() const {
+    return from_stride == length && to_stride == length ? Rows{1, count * length, 0, 0, ahead}
+                                                        : *this;
+  }
+};
 
 // A recipe for a sum, the same in each lane of a vector:
 // (the sum over j of weights[j] * source[offsets[j]]) / divisor.
@@ -19,8 +36,7 @@ struct Terms {
         weights(weights),
         count(static_cast<int64_t>(offsets.size())),
         divisor(divisor),
-        float_divisor(static_cast<float>(divisor)),
-        reciprocal((divisor & (divisor - 1)) == 0 ? 1 / float_divisor : 0),
+        reciprocal((divisor & (divisor - 1)) == 0 ? 1 / static_cast<float>(divisor) : 0),
         try_float(count <= kMostFloatTerms && divisor <= 1 << 24) {}
 
   // Bounds in float32 on more terms than this are often too wide to settle a float16 result.
@@ -30,7 +46,6 @@ struct Terms {
   const double* weights = nullptr;  // Null means all ones.
   int64_t count = 0;
   int64_t divisor = 1;
-  float float_divisor = 1;
   float reciprocal = 1;  // Zero unless it is exact.
   bool try_float = true;
 };

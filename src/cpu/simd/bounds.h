@@ -42,11 +42,13 @@ struct Bounds {
     }
   }
 
+  // Subtracting by a multiply-add shares the work between two kinds of execution unit.
   HWY_INLINE void add(const Widened& term) {
     const Parts x = parts_of(term);
     for (int i = 0; i < kParts; ++i) {
       upper[i] = hn::Add(upper[i], x[i]);
-      negated_lower[i] = hn::Sub(negated_lower[i], x[i]);
+      negated_lower[i] = HWY_NATIVE_FMA ? hn::MulAdd(x[i], hn::Set(kTag, -1), negated_lower[i])
+                                        : hn::Sub(negated_lower[i], x[i]);
     }
   }
 

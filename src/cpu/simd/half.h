@@ -78,10 +78,12 @@ HWY_INLINE Halves narrow_in_place(Floats x) {
 
 // The even or the odd halves of `a` go to the even lanes, and those of `b` to the odd ones.
 HWY_INLINE Halves interleave_low(Halves a, Halves b) {
-  return hn::OddEven(hn::BitCast(kU16, hn::ShiftLeft<16>(hn::BitCast(kU32, b))), a);
+  return hn::BitCast(
+      kU16, hn::OrAnd(hn::ShiftLeft<16>(hn::BitCast(kU32, b)), hn::BitCast(kU32, a), word(0xFFFF)));
 }
 HWY_INLINE Halves interleave_high(Halves a, Halves b) {
-  return hn::OddEven(b, hn::BitCast(kU16, hn::ShiftRight<16>(hn::BitCast(kU32, a))));
+  return hn::BitCast(kU16, hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(kU32, a)), hn::BitCast(kU32, b),
+                                     word(0xFFFF0000)));
 }
 
 }  // namespace detail

@@ -77,13 +77,21 @@ HWY_INLINE void cover_with_vectors(int64_t length, const Visit& visit) {
   }
 }
 
+// For arrays that a kernel streams through. The processor's own prefetching falls behind them.
+template <class... T>
+HWY_INLINE void prefetch_ahead(const T*... data) {
+  (__builtin_prefetch(reinterpret_cast<const char*>(data) + 2048), ...);
+}
+
 // Calls kernel(results, inputs...) on kLanes elements at a time, for any count.
 template <class Result, class Kernel, class... Input>
 HWY_INLINE void map_vectors(int64_t count, const Kernel& kernel, Result* results,
                             const Input*... inputs) {
   if (count >= kLanes) {
-    cover_with_vectors(count,
-                       [&](int64_t i) HALFULP_INLINE { kernel(results + i, inputs + i...); });
+    cover_with_vectors(count, [&](int64_t i) HALFULP_INLINE {
+      prefetch_ahead(results + i, inputs + i...);
+      kernel(results + i, inputs + i...);
+    });
     return;
   }
   const auto padded = [count]<class T>(const T* input) {

@@ -47,15 +47,35 @@ class OverlapAdd {
     std::array<int, 3> axis_of{};
     for (int a = 0; a < all.rank(); ++a) axis_of[all[a].stride[2]] = a;
 
-    sum_in_tiles(kernels_, without_roles(),
-                 static_cast<uint16_t*>(dx_.data) + hops.begin * plan_.hop * stride,
-                 ceil_div(plan_.frame_length, plan_.hop),
-                 [&](RunSummer& summer, const SumTile& tile, uint16_t* to) {
-                   fill(summer, tile, to, hops.begin, axis_of[kHop], axis_of[kPhase]);
-                 });
+    sum_in_tiles(
+        kernels_, without_roles(),
+        static_cast<uint16_t*>(dx_.data) + hops.begin * plan_.hop * stride,
+        ceil_div(plan_.frame_length, plan_.hop),
+        [&](Prefetcher& prefetcher, const SumTile& tile) {
+          prefetch_terms(prefetcher, tile, hops.begin, axis_of[kHop], axis_of[kPhase]);
+        },
+        [&](RunSummer& summer, const SumTile& tile, uint16_t* to) {
+          fill(summer, tile, to, hops.begin, axis_of[kHop], axis_of[kPhase]);
+        });
   }
 
  private:
+  // The frames that start in the tile, at the taps of its phases.
+  void prefetch_terms(Prefetcher& prefetcher, const SumTile& tile, int64_t first_hop, int hop_axis,
+                      int phase_axis) const {
+    CopyLoop box = tile.loop;
+    const int64_t phases = box[phase_axis].length;
+    box[hop_axis].length =
+        std::min(box[hop_axis].length, plan_.frames - first_hop - tile.begin[hop_axis]);
+    if (box[hop_axis].length <= 0) return;
+    const auto* first = static_cast<const uint16_t*>(dy_.data) + tile.offsets[1] +
+                        first_hop * box[hop_axis].stride[1];
+    for (int64_t tap = 0; tap + tile.begin[phase_axis] < plan_.frame_length; tap += plan_.hop) {
+      box[phase_axis].length = std::min(phases, plan_.frame_length - tap - tile.begin[phase_axis]);
+      prefetcher.add(box, 1, first + tap * box[phase_axis].stride[1]);
+    }
+  }
+
   void fill(RunSummer& summer, const SumTile& tile, uint16_t* to, int64_t first_hop, int hop_axis,
             int phase_axis) const {
     const auto range_of = [&](int axis, int64_t start) {

@@ -44,11 +44,11 @@ HWY_INLINE void gradients(const DigammaTable<F>& table, uint16_t* dx, const uint
 template <class F>
 void backward(const uint16_t* dy, const uint16_t* x, uint16_t* dx, int64_t count) {
   // Scalar look-ups beat gather instructions. Doing a batch first lets their stores drain.
-  constexpr int64_t kBatch = 512;
+  constexpr int64_t kLookUps = 512;
   const auto& table = DigammaTable<F>::get();
-  alignas(64) std::array<float, kBatch> digammas;
-  for (int64_t done = 0; done < count; done += kBatch) {
-    const int64_t batch = std::min(kBatch, count - done);
+  alignas(64) std::array<float, kLookUps> digammas;
+  for (int64_t done = 0; done < count; done += kLookUps) {
+    const int64_t batch = std::min(kLookUps, count - done);
 #pragma GCC unroll 8
     for (int64_t i = 0; i < batch; ++i) digammas[i] = table.rough[x[done + i]];
     map_vectors(

@@ -24,7 +24,7 @@ HWY_INLINE void compress_vector(const uint16_t* x, uint64_t lanes, uint16_t* pac
 
 template <class F>
 HWY_INLINE void expand_vector(const uint16_t* packed, uint64_t lanes, uint16_t* dx) {
-  store(sum_of_one<F>(Halves{_mm512_maskz_expand_epi16(lanes, load(packed).raw)}), dx);
+  store(Halves{_mm512_maskz_expand_epi16(lanes, sum_of_one<F>(load(packed)).raw)}, dx);
 }
 
 #else
@@ -106,6 +106,7 @@ int64_t compress(const uint16_t* x, const uint8_t* mask, int64_t count, uint16_t
   for (; i + kLanes <= count; i += kLanes) {
     const uint64_t lanes = true_lanes(mask + i);
     if (lanes == 0) continue;
+    prefetch_ahead(x + i, mask + i, packed + used);
     if (HWY_LIKELY(used + kLanes <= room)) {
       compress_vector(x + i, lanes, packed + used);
       used += std::popcount(lanes);
@@ -129,6 +130,7 @@ int64_t expand(const uint16_t* packed, int64_t room, const uint8_t* mask, int64_
   for (; i + kLanes <= count; i += kLanes) {
     const uint64_t lanes = true_lanes(mask + i);
     if (HWY_LIKELY(used + kLanes <= room)) {
+      prefetch_ahead(packed + used, mask + i, dx + i);
       expand_vector<F>(packed + used, lanes, dx + i);
       used += std::popcount(lanes);
     } else if (lanes == 0) {

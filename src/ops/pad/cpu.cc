@@ -6,6 +6,7 @@
 #include "core/layout.h"
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
+#include "cpu/scratch.h"
 #include "ops/pad/kernels.h"
 #include "ops/pad/walk.h"
 
@@ -108,6 +109,9 @@ void pad_rows(PadWalk walk, const T* x, T constant, T* y) {
   const int64_t outputs = row.axis.outputs;
   const int64_t parts = std::min(ceil_div(outputs * row.block, kLongestPart), outputs);
   const int64_t part_length = ceil_div(outputs, parts);
+  // Between short rows there is too much else to do for the processor to keep its prefetching up.
+  constexpr int64_t kAhead = 4096;
+  const int64_t short_row = outputs * row.block * sizeof(T) < kAhead / 2 ? outputs * row.block : 0;
 
   parallel_for(rows * parts, part_length * row.block, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin / rows; index * rows < end; ++index) {
@@ -117,6 +121,10 @@ void pad_rows(PadWalk walk, const T* x, T constant, T* y) {
       const Range mine = intersect({begin - index * rows, end - index * rows}, {0, rows});
       for_each_row(walk, x, mine, [&](int64_t number, const T* from) {
         T* to = y + number * outputs * row.block;
+        for (int64_t i = 0; i < short_row; i += kCacheLine / sizeof(T)) {
+          __builtin_prefetch(to + i + kAhead / sizeof(T));
+          if (from != nullptr) __builtin_prefetch(from + i + kAhead / sizeof(T));
+        }
         if (from != nullptr) return recipe.apply(from, to);
         std::fill(to + part.begin * row.block, to + part.end * row.block, constant);
       });

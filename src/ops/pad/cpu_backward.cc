@@ -122,17 +122,38 @@ bool has_short_lists(const PadWalk& walk) {
   return true;
 }
 
+// The part of dy that a tile reads unfolded, with the borders where it reaches them.
+void prefetch_terms(const PadWalk& walk, const uint16_t* dy, const SumTile& tile,
+                    Prefetcher& prefetcher) {
+  CopyLoop box = tile.loop;
+  for (int a = 0; a < box.rank(); ++a) {
+    const PadAxis& axis = walk.axes[a];
+    const int64_t end = tile.begin[a] + box[a].length;
+    const Range outputs = intersect({tile.begin[a] == 0 ? 0 : tile.begin[a] + axis.before,
+                                     end == axis.length ? axis.outputs : end + axis.before},
+                                    {0, axis.outputs});
+    if (outputs.empty()) return;
+    box[a].length = outputs.size();
+    dy += outputs.begin * box[a].stride[1];
+  }
+  prefetcher.add(box, 1, dy);
+}
+
 void vector_backward(const SumKernels& kernels, PadWalk walk, const ConstView& dy, const View& dx) {
   const int lanes = lane_axis(kernels, walk.loop);
   std::rotate(&walk.axes[lanes], &walk.axes[lanes] + 1, walk.axes.data() + walk.loop.rank());
   walk.loop.push_back(walk.loop.take(lanes));
   BoxCutter::Pieces pieces;
   for (int a = 0; a < walk.loop.rank(); ++a) pieces[a] = pieces_of(walk.axes[a]);
+  const auto* terms = static_cast<const uint16_t*>(dy.data);
   sum_in_tiles(
       kernels, walk.loop, static_cast<uint16_t*>(dx.data),
       element_count(dy.shape) / element_count(dx.shape) + 1,
+      [&](Prefetcher& prefetcher, const SumTile& tile) {
+        prefetch_terms(walk, terms, tile, prefetcher);
+      },
       [&](RunSummer& summer, const SumTile& tile, uint16_t* to) {
-        BoxCutter(walk, pieces, tile, summer, static_cast<const uint16_t*>(dy.data)).cut(0, to);
+        BoxCutter(walk, pieces, tile, summer, terms).cut(0, to);
       });
 }
 

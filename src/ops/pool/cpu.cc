@@ -2,6 +2,7 @@
 #include <cstddef>
 
 #include "core/layout.h"
+#include "cpu/copy.h"
 #include "cpu/scratch.h"
 #include "ops/pool/cpu_plain.h"
 #include "ops/pool/cpu_tiles.h"
@@ -49,6 +50,27 @@ void backward_in_slabs(const PoolPlan& plan, const ConstView& dy, const View& dx
   }
 }
 
+// The gradient of a global average is the same throughout a plane, so it is worked out once.
+bool spread_global_average(const PoolPlan& plan, const ConstView& dy, const View& dx,
+                           const Context& context) {
+  constexpr int64_t kSmallestPlane = 16;
+  if (dx.shape[2] * dx.shape[3] * dx.shape[4] < kSmallestPlane) return false;
+  PoolPlan of_one = plan;
+  for (PoolAxis& axis : of_one.axes) {
+    if (axis.outputs != 1 || axis.window(0).count != axis.length) return false;
+    axis = {.fixed_divisor = axis.divisor(0)};
+  }
+  Scratch scratch;
+  const int width = size_of(dx.dtype);
+  const View shares{scratch.reserve<std::byte>(element_count(dy.shape) * width),
+                    dx.dtype,
+                    dy.shape,
+                    {dy.shape[1], 1, 0, 0, 0}};
+  avg_pool_backward(of_one, dy, shares, context);
+  parallel_copy(CopyLoop(dx.shape, {dx.strides, shares.strides}), dx.data, shares.data, width);
+  return true;
+}
+
 }  // namespace
 
 void avg_pool(const PoolPlan& plan, const ConstView& x, const View& y, const Context& /*context*/) {
@@ -56,7 +78,8 @@ void avg_pool(const PoolPlan& plan, const ConstView& x, const View& y, const Con
 }
 
 void avg_pool_backward(const PoolPlan& plan, const ConstView& dy, const View& dx,
-                       const Context& /*context*/) {
+                       const Context& context) {
+  if (spread_global_average(plan, dy, dx, context)) return;
   if (!pool_in_tiles({plan, PoolKind::kAverage, true}, {dy, dx})) {
     plain_avg_pool_backward(plan, dy, dx);
   }

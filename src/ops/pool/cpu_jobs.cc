@@ -8,7 +8,7 @@ namespace halfulp::cpu {
 namespace {
 
 // A tile stays in the L2 cache. Small planes are taken together until they fill the L1 cache.
-constexpr double kTileBytes = 192 * 1024;
+constexpr double kTileBytes = 320 * 1024;
 constexpr double kSmallTileBytes = 32 * 1024;
 // What a cut across each axis costs besides the sources that both sides read, in positions.
 constexpr Index3 kCutCost{0, 1, 32};

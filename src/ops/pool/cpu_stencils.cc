@@ -10,7 +10,10 @@ void Stencils::prepare(const PoolTile& tile) {
   strides_ = tile.in.stride;
   size_t combinations = 1;
   for (int a = 0; a < 3; ++a) {
-    if (moved || axes_[a].results != tile.results[a]) lay_out(a, tile);
+    if (moved || axes_[a].results != tile.results[a]) {
+      lay_out(a, tile);
+      if (a == 2) find_runs();
+    }
     combinations *= axes_[a].patterns.size();
   }
   if (moved || combinations != stencils_.size()) multiply_patterns();
@@ -69,6 +72,38 @@ StencilPlace Stencils::place_of(int axis, int64_t result, const PoolTile& tile) 
   const int64_t first = sources.count > 0 ? sources.first - tile.sources[axis].begin : 0;
   return {first * strides_[axis], static_cast<int32_t>(pattern), static_cast<uint16_t>(code),
           false};
+}
+
+void Stencils::find_runs() {
+  const std::vector<StencilPlace>& places = axes_[2].places;
+  const auto add_runs = [&](int64_t begin, int64_t end, int64_t step) {
+    for (int64_t first = begin; first < end; first += runs_.back().count * step) {
+      const StencilPlace& start = places[first];
+      StencilRun run{start, first, 1, step, 0};
+      for (int64_t i = first + step; i < end; i += step, ++run.count) {
+        if (run.count == 1) run.offset_step = places[i].offset - start.offset;
+        if (places[i].pattern != start.pattern || places[i].code != start.code ||
+            (start.repeats && !places[i].repeats) || (!start.repeats && run.offset_step == 0) ||
+            places[i].offset != start.offset + run.count * run.offset_step) {
+          break;
+        }
+      }
+      runs_.push_back(run);
+    }
+  };
+  // Where the geometry repeats often enough, each phase of it makes one long run.
+  const Range results = axes_[2].results;
+  const GatherAxis::Repetition repetition = gather_[2].repetition();
+  Range phased = intersect(results, repetition.results);
+  if (phased.size() < 3 * repetition.period) phased = {results.end, results.end};
+  // A phase that repeats must not come before the one that it copies.
+  while (!phased.empty() && places[phased.begin - results.begin].repeats) ++phased.begin;
+  runs_.clear();
+  add_runs(0, phased.begin - results.begin, 1);
+  for (int64_t phase = 0; phase < std::min(repetition.period, phased.size()); ++phase) {
+    add_runs(phased.begin - results.begin + phase, phased.end - results.begin, repetition.period);
+  }
+  add_runs(phased.end - results.begin, results.size(), 1);
 }
 
 void Stencils::multiply_patterns() {

@@ -27,6 +27,15 @@ struct StencilPlace {
   bool repeats;  // It has the sources, weights and codes of the result before it.
 };
 
+// Evenly spaced results along a row, whose places differ only in their offsets.
+struct StencilRun {
+  StencilPlace place;  // Of the first.
+  int64_t first;
+  int64_t count;
+  int64_t step;
+  int64_t offset_step;
+};
+
 // Lays a tile's geometry out so that kernels have no edge cases. Along each axis only a few
 // patterns of sources occur, and a result's stencil is the product of three.
 class Stencils {
@@ -37,6 +46,9 @@ class Stencils {
   void prepare(const PoolTile& tile);
 
   [[nodiscard]] std::span<const StencilPlace> places(int axis) const { return axes_[axis].places; }
+
+  // They cover a row. One that `repeats` comes after the results that it copies.
+  [[nodiscard]] std::span<const StencilRun> runs() const { return runs_; }
 
   // The stencils of a row, by the pattern of its places.
   [[nodiscard]] const Stencil* of_row(const StencilPlace& d, const StencilPlace& h) const {
@@ -61,12 +73,14 @@ class Stencils {
 
   void lay_out(int axis, const PoolTile& tile);
   StencilPlace place_of(int axis, int64_t result, const PoolTile& tile);
+  void find_runs();
   void multiply_patterns();
   void add_stencil(const Pattern& d, const Pattern& h, const Pattern& w);
 
   Gather gather_;
   Index3 strides_{};
   std::array<Axis, 3> axes_;
+  std::vector<StencilRun> runs_;
   Pattern candidate_;
   std::vector<Stencil> stencils_;
   std::vector<int64_t> offsets_;

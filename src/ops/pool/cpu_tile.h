@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/prefetcher.h"
 #include "cpu/scratch.h"
 #include "cpu/target.h"
 #include "ops/pool/element.h"
@@ -18,8 +19,9 @@ struct PoolTile {
   int64_t lanes;  // At least a vector's.
   Plane<const uint16_t> in;
   Plane<uint16_t> out;
-  // Forward, beside `out`, and null if not wanted. Backward, beside `in`, with the same strides.
+  // Has the strides of `out` forward, where it is null if not wanted, and of `in` backward.
   Plane<uint16_t> winners;
+  Prefetcher::Cursor* ahead;
 };
 
 class Stencils;

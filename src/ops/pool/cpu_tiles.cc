@@ -42,7 +42,19 @@ class TileRunner {
 
   void run(const PoolJob& job, int64_t index) {
     if (job_ != &job) start(job);
+    prefetcher_.clear();
+    if (index + 1 < job.tile_count()) {
+      locate(index + 1);
+      for (const Operand k : {kIn, kOut, kWinners}) {
+        if (in_place_[k]) prefetcher_.add(staging(k), 1, task_.data[k] + corner(k));
+      }
+    }
     locate(index);
+    const auto& results = tile_.results;
+    Prefetcher::Cursor ahead =
+        prefetcher_.start(results[0].size() * results[1].size() * results[2].size() *
+                          ceil_div(tile_.lanes, task_.kernels.lanes));
+    tile_.ahead = &ahead;
     tile_.in = {open(kIn).data, planes_[kIn].stride, planes_[kIn].origin};
     tile_.out = open(kOut);
     if (task_.has_winners()) tile_.winners = open(kWinners);
@@ -61,10 +73,11 @@ class TileRunner {
   void start(const PoolJob& job) {
     job_ = &job;
     for (const Operand k : {kIn, kOut, kWinners}) in_place_[k] = usable_in_place(k);
-    if (task_.gather.backward && task_.has_winners()) {
+    if (task_.has_winners()) {
+      const Operand dual = task_.gather.backward ? kIn : kOut;
       const bool alike = std::ranges::all_of(
-          task_.spatial, [](const auto& stride) { return stride[kIn] == stride[kWinners]; });
-      in_place_[kIn] = in_place_[kWinners] = alike && in_place_[kIn] && in_place_[kWinners];
+          task_.spatial, [&](const auto& stride) { return stride[dual] == stride[kWinners]; });
+      in_place_[dual] = in_place_[kWinners] = alike && in_place_[dual] && in_place_[kWinners];
     }
     const int64_t lanes = job.group_block * job.most_lanes();
     for (const Operand k : {kIn, kOut, kWinners}) {
@@ -203,6 +216,7 @@ class TileRunner {
   Stencils stencils_;
   Sweeps sweeps_;
   Scratch state_;
+  Prefetcher prefetcher_;
   std::vector<int64_t> first_taps_;
 
   const PoolJob* job_ = nullptr;
@@ -235,7 +249,7 @@ struct Workload {
 
 bool suits_stencils(const Gather& gather, const Workload& work) {
   const bool is_forward_max = gather.kind == PoolKind::kMax && !gather.backward;
-  return work.terms <= kLargestStencil && work.overlap() <= (is_forward_max ? 13 : 32) &&
+  return work.terms <= kLargestStencil && work.overlap() <= (is_forward_max ? 10 : 32) &&
          has_small_denominators(gather);
 }
 
@@ -245,7 +259,7 @@ bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
   }
   const auto& axes = gather.plan.axes;
   return product_of(Index3{axes[0].largest_divisor(), axes[1].largest_divisor(),
-                           axes[2].largest_divisor()}) < kLargestDivisor / 2;
+                           axes[2].largest_divisor()}) < 0.5 * kLargestDivisor;
 }
 
 std::vector<int64_t> index_of_each_winner(const PoolPlan& plan) {
