@@ -25,7 +25,10 @@ def tidy(build: Path, entry: dict[str, str]) -> bool:
     if passed.exists() and passed.stat().st_mtime > newest:
         return True
     passed.parent.mkdir(exist_ok=True)
-    (passed.parent / "compile_commands.json").write_text(json.dumps([entry]))
+    for_clang = " ".join(word for word in words if "-mtune-ctrl" not in word)  # GCC's alone.
+    (passed.parent / "compile_commands.json").write_text(
+        json.dumps([entry | {"command": for_clang}])
+    )
     command = ["clang-tidy", "--quiet", "-p", str(passed.parent), entry["file"]]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode == 0:

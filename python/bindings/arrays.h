@@ -13,9 +13,12 @@ namespace halfulp::python {
 namespace nb = nanobind;
 
 inline nb::tuple tuple_from(const Dims& dims) {
-  nb::list numbers;
-  for (const int64_t number : dims) numbers.append(number);
-  return nb::tuple(numbers);
+  auto numbers = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
+  if (!numbers.is_valid()) throw nb::python_error();
+  for (int i = 0; i < dims.size(); ++i) {
+    PyTuple_SET_ITEM(numbers.ptr(), i, nb::int_(dims[i]).release().ptr());
+  }
+  return numbers;
 }
 
 // The results of one call, which the array's own framework allocates.

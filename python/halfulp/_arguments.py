@@ -23,6 +23,8 @@ class _IntegerArray(Protocol):
 Array: TypeAlias = Any
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | _IntegerArray
 
+_LIMIT = 2**63
+
 # By their numbers in C++.
 DATA_FORMATS = {"ncl": 0, "nlc": 1, "nchw": 2, "nhwc": 3, "ncdhw": 4, "ndhwc": 5}
 DTYPES = {name: code for code, name in enumerate(_native.DTYPES)}
@@ -46,21 +48,25 @@ def integer(op: str, name: str, value: Any) -> int:
         if isinstance(value, bool) or not isinstance(value, SupportsIndex):
             raise TypeError(refusal(op, name, "an integer", value))
         value = value.__index__()
-    if not -(2**63) <= value < 2**63:
+    if not -_LIMIT <= value < _LIMIT:
         raise ValueError(refusal(op, name, "within 64 bits", value))
     return int(value)
 
 
 def items(value: Any) -> Sequence[Any]:
     """The items of a sequence, or a lone value as the only one."""
-    value = unwrapped(value)
+    if type(value) is not tuple:
+        value = unwrapped(value)
     return value if isinstance(value, (tuple, list, range)) else (value,)
 
 
 def integers(op: str, name: str, value: Any, *, may_be_empty: bool = False) -> list[int]:
-    if type(value) is int:
-        return [integer(op, name, value)]
-    result = [integer(op, name, item) for item in items(value)]
+    if type(value) is int and -_LIMIT <= value < _LIMIT:
+        return [value]
+    result = [
+        item if type(item) is int and -_LIMIT <= item < _LIMIT else integer(op, name, item)
+        for item in items(value)
+    ]
     if not result and not may_be_empty:
         raise ValueError(refusal(op, name, "one integer or more", value))
     return result
@@ -97,8 +103,8 @@ def real(op: str, name: str, value: Any) -> float:
 
 def choice(op: str, name: str, value: Any, choices: Mapping[str, int], *, upper: bool) -> int:
     """The number of a name, in any letter case."""
-    if isinstance(value, str) and value.lower() in choices:
-        return choices[value.lower()]
+    if isinstance(value, str) and (code := choices.get(value.lower())) is not None:
+        return code
     allowed = "one of " + ", ".join(repr(key.upper() if upper else key) for key in choices)
     error = ValueError if isinstance(value, str) else TypeError
     raise error(refusal(op, name, allowed, value))

@@ -10,6 +10,7 @@ from ._arguments import Integers, refusal
 Padding: TypeAlias = Integers | Sequence[Integers] | str
 OutputSize: TypeAlias = Integers | Sequence[int | None] | None
 
+_RANKS = {"1": 1, "2": 2, "3": 3}  # By the digit in an op's name.
 _POOL_FORMATS = {
     rank: {name: code for name, code in arguments.DATA_FORMATS.items() if len(name) == rank + 2}
     for rank in (1, 2, 3)
@@ -53,7 +54,7 @@ def fixed_pool(
     exclusive: Any = True,
     divisor_override: Any = None,
 ) -> tuple[Any, ...]:
-    rank = int(op[-2])
+    rank = _RANKS[op[-2]]
     layout = arguments.choice(op, "data_format", data_format, _POOL_FORMATS[rank], upper=True)
     is_named = isinstance(padding, str)
     if divisor_override is not None:
@@ -74,7 +75,7 @@ def fixed_pool(
 
 def adaptive_pool(op: str, output_size: Any, data_format: Any) -> tuple[Any, ...]:
     layout = arguments.choice(
-        op, "data_format", data_format, _POOL_FORMATS[int(op[-2])], upper=True
+        op, "data_format", data_format, _POOL_FORMATS[_RANKS[op[-2]]], upper=True
     )
     keep = _native.KEEP_LENGTH
     sizes = [

@@ -24,13 +24,13 @@ def dtype_of(op: str, name: str, array: Any) -> int:
 
 
 def common_adapter(op: str, names: Sequence[str], arrays: Sequence[Any]) -> Adapter:
-    """The adapter for several arrays, which must all be of one framework."""
+    """The adapter for one array or two, which must be of one framework."""
     adapter = adapter_of(op, names[0], arrays[0])
-    for i in range(1, len(arrays)):
-        other = adapter_of(op, names[i], arrays[i])
+    if len(arrays) > 1:  # No kernel takes more than two.
+        other = adapter_of(op, names[1], arrays[1])
         if other is not adapter:
             raise TypeError(
-                f"{op}: {names[i]} must be a {adapter.kind} like {names[0]}, got a {other.kind}"
+                f"{op}: {names[1]} must be a {adapter.kind} like {names[0]}, got a {other.kind}"
             )
     return adapter
 

@@ -77,7 +77,8 @@ class _PaddleAdapter(Adapter):
     ) -> Sequence[Any]:
         if kernel.backward is None or arrays[0].stop_gradient or not paddle.is_grad_enabled():
             return _launch(kernel, arrays, parameters)
-        return tuple(_Differentiable.apply(kernel.for_training or kernel, parameters, *arrays))
+        layer: Any = _Differentiable  # Paddle leaves `apply` untyped.
+        return tuple(layer.apply(kernel.for_training or kernel, parameters, *arrays))
 
 
 PADDLE = _PaddleAdapter()
