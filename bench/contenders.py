@@ -1,0 +1,102 @@
+"""The ways to compute a row, each as a call that is ready to time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import halfulp
+from rows import Filler, Row, ordinary
+
+Call = Callable[[], Any]
+Op = Callable[..., Any]
+
+
+def halfulp_op(row: Row) -> Op:
+    if row.op == "eye":
+        return lambda like: halfulp.eye(*row.workload["shape"], like=like)
+    return partial(getattr(halfulp, row.op), **row.args)
+
+
+def pytorch_op(row: Row) -> Op:
+    args = dict(row.args)
+    if row.op == "eye":
+        return lambda like: torch.eye(*row.workload["shape"], dtype=like.dtype)
+    if row.op == "frame":
+        length, hop, axis = args["frame_length"], args["hop_length"], args["axis"]
+        taps_at = axis - 1 if axis < 0 else axis + 1
+        return lambda x: x.unfold(axis, length, hop).movedim(-1, taps_at).contiguous()
+    if row.op == "cast":
+        return lambda x: x.to(getattr(torch, args["dtype"]))
+    if row.op.startswith("avg_pool"):
+        args["count_include_pad"] = not args.pop("exclusive", True)
+    if "return_mask" in args:
+        args["return_indices"] = args.pop("return_mask")
+    return partial(getattr(F, row.op, None) or getattr(torch, row.op), **args)
+
+
+def first(result: Any) -> Any:
+    return result[0] if isinstance(result, tuple) else result
+
+
+@dataclass
+class Problem:
+    """A row with its data."""
+
+    row: Row
+    inputs: list[torch.Tensor]
+    dy: torch.Tensor | None
+
+    @classmethod
+    def of(cls, row: Row, fill: Filler = ordinary) -> "Problem":
+        inputs = row.inputs(fill)
+        if row.direction == "forward":
+            return cls(row, inputs, None)
+        y = first(halfulp_op(row)(*inputs))
+        return cls(row, inputs, row.array(list(y.shape), "normal", fill).to(y.dtype))
+
+    def call(self, op: Op) -> Call:
+        """A backward row times autograd's pass over a graph that is kept."""
+        if self.dy is None:
+            return partial(op, *self.inputs)
+        x = self.inputs[0].detach().requires_grad_()
+        y = first(op(x, *self.inputs[1:]))
+        return lambda: torch.autograd.grad(y, x, self.dy, retain_graph=True)[0]
+
+    def bytes_moved(self) -> int:
+        result = self.call(halfulp_op(self.row))()
+        if self.dy is None:
+            arrays = [*self.inputs, *(result if isinstance(result, tuple) else [result])]
+        else:
+            saved = self.inputs if self.row.op == "lgamma" else self.inputs[1:]
+            arrays = [self.dy, result, *saved]
+        return sum(array.nbytes for array in arrays if isinstance(array, torch.Tensor))
+
+
+def with_halfulp(problem: Problem) -> Call:
+    return problem.call(halfulp_op(problem.row))
+
+
+def with_pytorch(problem: Problem) -> Call | None:
+    """None where PyTorch has no kernel for the dtype."""
+    try:
+        call = problem.call(pytorch_op(problem.row))
+        call()
+    except NotImplementedError:
+        return None
+    return call
+
+
+def plain_copy(problem: Problem) -> Call:
+    source = torch.ones(problem.bytes_moved() // 4, dtype=torch.int16)
+    return partial(source.clone().copy_, source)
+
+
+CONTENDERS: dict[str, Callable[[Problem], Call | None]] = {
+    "halfulp": with_halfulp,
+    "pytorch": with_pytorch,
+    "copy": plain_copy,
+}

@@ -1,0 +1,40 @@
+"""Times calls in turn, so that a slow spell of the machine falls on all of them."""
+
+import resource
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# Each turn lasts at least this long, if one call does not already.
+TURN_SECONDS = 0.004
+
+
+def _seconds(call: Callable[[], Any], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def _warm_up(call: Callable[[], Any]) -> float:
+    """Calls until the heap has stopped growing, and returns the last call's time."""
+    for _ in range(12):
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        seconds = _seconds(call, 1)
+        if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 16:
+            break
+    return seconds
+
+
+def interleaved(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """The median over the rounds of each call's time in seconds."""
+    estimates = {name: _warm_up(call) for name, call in calls.items()}
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            # A short call would otherwise be timed on what its rival left in the caches.
+            if estimates[name] < 5 * TURN_SECONDS:
+                estimates[name] = _seconds(call, 1)
+            samples[name].append(_seconds(call, 1 + int(TURN_SECONDS / estimates[name])))
+    return {name: statistics.median(times) for name, times in samples.items()}
