@@ -11,26 +11,35 @@ namespace halfulp::cpu {
 namespace {
 
 constexpr int64_t kTileElements = 1 << 15;
-constexpr int64_t kShortestRow = 8;
+// From here on, the C library copies a row as fast as a vector kernel.
+constexpr int64_t kLongRow = 1 << 13;
 
 template <class T>
 void copy_rows(CopyLoop loop, T* to, const T* from) {
-  const CopyLoop::Axis row = loop.take(loop.row_axis(kShortestRow));
+  const CopyLoop::Axis row = loop.take(loop.row_axis(CopyKernels::kShortest));
   loop.for_each([&](const CopyLoop::Offsets& at) {
     copy_line(to + at[0], row.stride[0], from + at[1], row.stride[1], row.length);
   });
 }
 
-// Returns false, and does nothing, unless the two sides are contiguous along different axes.
-bool transpose(CopyLoop& loop, uint16_t* to, const uint16_t* from) {
+// Returns false, and does nothing, unless a vector kernel suits the strides.
+bool copy_in_vectors(CopyLoop& loop, uint16_t* to, const uint16_t* from) {
   const CopyKernels* simd = copy_kernels(DType::kFloat16);
   const int last = loop.rank() - 1;
-  const int across = loop.fastest_axis(1);
-  if (simd == nullptr || across == last || loop[last].stride[0] != 1 ||
-      loop[across].stride[1] != 1 ||
-      std::min(loop[last].length, loop[across].length) < CopyKernels::kSmallestTranspose) {
+  const CopyLoop::Axis row = loop[last];
+  if (simd == nullptr || last == 0 || row.stride[0] != 1 || row.length < CopyKernels::kShortest)
     return false;
+  if ((row.stride[1] == 0 || row.stride[1] == 1) && row.length < kLongRow) {
+    loop.pop_back();
+    const CopyLoop::Axis rows = loop.pop_back();
+    loop.for_each(
+        [&](const CopyLoop::Offsets& at) { simd->copy_rows(from + at[1], to + at[0], rows, row); });
+    return true;
   }
+  const int across = loop.fastest_axis(1);
+  if (row.stride[1] == 0 || across == last || loop[across].stride[1] != 1 ||
+      loop[across].length < CopyKernels::kShortest)
+    return false;
   const CopyLoop::Axis rows = loop.pop_back();
   const CopyLoop::Axis columns = loop.take(across);
   loop.for_each([&](const CopyLoop::Offsets& at) {
@@ -47,7 +56,7 @@ void copy(CopyLoop loop, void* to, const void* from, int width) {
   loop.sort_by(0);
   loop.merge();
   if (width == 2 &&
-      transpose(loop, static_cast<uint16_t*>(to), static_cast<const uint16_t*>(from))) {
+      copy_in_vectors(loop, static_cast<uint16_t*>(to), static_cast<const uint16_t*>(from))) {
     return;
   }
   with_width(width, [&]<class T>(T) {

@@ -52,7 +52,12 @@ inline CopyLoop reversed(CopyLoop loop) {
 }
 
 struct CopyKernels {
-  static constexpr int64_t kSmallestTranspose = 8;
+  // Of both sides of a transposition, and of a row.
+  static constexpr int64_t kShortest = 8;
+
+  // Rows that are contiguous in the destination, and contiguous or one value in the source.
+  void (*copy_rows)(const uint16_t* from, uint16_t* to, const CopyLoop::Axis& rows,
+                    const CopyLoop::Axis& row);
 
   // to[column * to_stride + row] = from[row * from_stride + column]
   void (*transpose)(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t to_stride,

@@ -9,7 +9,13 @@
 namespace halfulp::cpu {
 
 void RunSummer::sum(CopyLoop box, const uint16_t* from, std::span<const int64_t> offsets,
-                    uint16_t* to) {
+                    uint16_t* to, size_t mirrored) {
+  if (mirrored > 0) {
+    const CopyLoop::Axis line = box.pop_back();
+    return box.for_each([&](const CopyLoop::Offsets& at) {
+      enqueue(from + at[1], offsets, to + at[0], line, mirrored);
+    });
+  }
   box.merge();
   const CopyLoop::Axis row = box[box.rank() - 1];
   const bool long_rows = row.stride[0] == 1 && row.length >= kernels_.lanes;
@@ -41,7 +47,7 @@ void RunSummer::sum(CopyLoop box, const uint16_t* from, std::span<const int64_t>
 }
 
 void RunSummer::enqueue(const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to,
-                        const CopyLoop::Axis& line) {
+                        const CopyLoop::Axis& line, size_t mirrored) {
   while (term_offsets_.size() < offsets.size()) {
     term_offsets_.push_back(std::ssize(terms_));
     terms_.resize(terms_.size() + kQueueLength);
@@ -50,9 +56,10 @@ void RunSummer::enqueue(const uint16_t* from, std::span<const int64_t> offsets, 
   for (int64_t done = 0; done < line.length;) {
     const int64_t count = std::min(line.length - done, kQueueLength - waiting_);
     for (size_t j = 0; j < offsets.size(); ++j) {
-      const uint16_t* term = from + offsets[j] + done * from_step;
+      const int64_t step = j + mirrored < offsets.size() ? from_step : -from_step;
+      const uint16_t* term = from + offsets[j] + done * step;
       uint16_t* queued = &terms_[j * kQueueLength + waiting_];
-      for (int64_t i = 0; i < count; ++i) queued[i] = term[i * from_step];
+      for (int64_t i = 0; i < count; ++i) queued[i] = term[i * step];
     }
     uint16_t** results = &results_[waiting_];
     for (int64_t i = 0; i < count; ++i) results[i] = to + (done + i) * to_step;

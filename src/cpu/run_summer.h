@@ -33,8 +33,10 @@ class RunSummer {
 
   explicit RunSummer(const SumKernels& kernels) : kernels_(kernels) {}
 
-  // Writes the results by the next flush(). A box within an earlier one overrides it.
-  void sum(CopyLoop box, const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to);
+  // Writes the results by the next flush(). A box within an earlier one overrides it. The last
+  // `mirrored` terms run backward along the last axis.
+  void sum(CopyLoop box, const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to,
+           size_t mirrored = 0);
   void flush();
 
   // What to prefetch meanwhile.
@@ -44,7 +46,7 @@ class RunSummer {
   static constexpr int64_t kQueueLength = 128;
 
   void enqueue(const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to,
-               const CopyLoop::Axis& line);
+               const CopyLoop::Axis& line, size_t mirrored = 0);
 
   const SumKernels& kernels_;
   RoundUpward mode_;

@@ -51,6 +51,13 @@ LARGE = {
     "uneven row": ("adaptive_pool1d", (1, 1, 64 * 700), {"output_size": 64 * 300}),
     "global": ("adaptive_pool2d", (2, 17, 47, 47), {"output_size": 1}),
     "global in one plane": ("adaptive_pool2d", (1, 2, 260, 270), {"output_size": 1}),
+    "wide in few planes": ("adaptive_pool3d", (1, 3, 7, 45, 101), {"output_size": (2, 2, 3)}),
+    "wide and dilated": (
+        "pool2d",
+        (1, 2, 70, 200),
+        {"kernel_size": (30, 33), "dilation": (1, 2), "padding": 29},
+    ),
+    "wide in many planes": ("adaptive_pool2d", (1, 17, 56, 57), {"output_size": 1}),
     "upsampling": ("adaptive_pool2d", (1, 34, 3, 4), {"output_size": (40, 50)}),
 }
 
@@ -85,6 +92,18 @@ def test_each_kind_of_value(kernel, values, dtype):
     args = {"kernel_size": kernel, "stride": 1, "padding": kernel // 2}
     for op in ("avg_pool2d", "max_pool2d"):
         check_pool(op, x, lambda shape: hurtful(rng, shape, dtype, values), args)
+
+
+@each_half
+@pytest.mark.parametrize("values", KINDS)
+def test_each_kind_of_value_in_wide_windows(values, dtype):
+    rng = np.random.default_rng(0)
+    x = hurtful(rng, (1, 2, 50, 333), dtype, values)
+    for op in ("adaptive_avg_pool2d", "adaptive_max_pool2d"):
+        for size in (1, (3, 5)):
+            check_pool(
+                op, x, lambda shape: hurtful(rng, shape, dtype, values), {"output_size": size}
+            )
 
 
 @each_half

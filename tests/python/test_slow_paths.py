@@ -45,6 +45,7 @@ CALLS = {
         1,
         1,
     ),
+    "a wide window": ("exact_sum", "adaptive_avg_pool1d", np.tile(CANCELLING, 4), 1),
     "a sweep": ("exact_sum", "avg_pool1d", np.tile(CANCELLING, 4), 150, 1),
     "a sweep backward": (
         "rational_sum",

@@ -24,32 +24,41 @@ int64_t border_width(const PadAxis& axis) {
   return std::max({axis.before, axis.outputs - axis.length - axis.before, int64_t{0}}) + 1;
 }
 
-// Positions whose readers are all the same distances away.
+// Positions whose readers are position + shift, and mirror - position, for the same few of each.
 struct Piece {
   Range positions;
   std::vector<int64_t> shifts;
+  std::vector<int64_t> mirrors;
 };
 
 Range unfolded(const PadAxis& axis) {
   return intersect({-axis.before, axis.outputs - axis.before}, {0, axis.length});
 }
 
-std::vector<Piece> pieces_of(const PadAxis& axis) {
+// Without mirrors, each position of a reflected border is a piece of its own.
+std::vector<Piece> pieces_of(const PadAxis& axis, bool with_mirrors) {
   const Range quiet{border_width(axis), axis.length - border_width(axis)};
   std::vector<Piece> pieces;
-  std::vector<int64_t> shifts;
-  for (int64_t position = 0; position < axis.length;) {
-    shifts.clear();
-    for (const Progression& readers : axis.readers(position)) {
-      for (int64_t i = 0; i < readers.count; ++i) shifts.push_back(readers[i] - position);
+  Piece next;
+  for (int64_t position = 0; position < axis.length; position = pieces.back().positions.end) {
+    const auto [straight, mirrored] = axis.readers(position);
+    next.shifts.clear();
+    next.mirrors.clear();
+    for (int64_t i = 0; i < straight.count; ++i) next.shifts.push_back(straight[i] - position);
+    for (int64_t i = 0; i < mirrored.count; ++i) {
+      with_mirrors ? next.mirrors.push_back(mirrored[i] + position)
+                   : next.shifts.push_back(mirrored[i] - position);
     }
-    int64_t end = quiet.contains(position) ? quiet.end : position + 1;
+    next.positions = {position, quiet.contains(position) ? quiet.end : position + 1};
     for (const int64_t change : {unfolded(axis).begin, unfolded(axis).end}) {
-      if (change > position) end = std::min(end, change);
+      if (change > position) next.positions.end = std::min(next.positions.end, change);
     }
-    if (pieces.empty() || pieces.back().shifts != shifts)
-      pieces.push_back({{position, end}, shifts});
-    position = pieces.back().positions.end = end;
+    if (!pieces.empty() && pieces.back().shifts == next.shifts &&
+        pieces.back().mirrors == next.mirrors) {
+      pieces.back().positions.end = next.positions.end;
+    } else {
+      pieces.push_back(next);
+    }
   }
   return pieces;
 }
@@ -65,33 +74,40 @@ class BoxCutter {
 
   // offsets_[first...] are the terms that the axes before this one have chosen.
   void cut(int axis, uint16_t* to, size_t first = 0) {
-    if (axis == box_.rank()) return summer_.sum(box_, dy_, std::span(offsets_).subspan(first), to);
     const Range whole{tile_.begin[axis], tile_.begin[axis] + tile_.loop[axis].length};
-    const auto descend = [&](Range positions, std::span<const int64_t> shifts) {
+    const bool is_last = axis == box_.rank() - 1;
+    const auto descend = [&](Range positions, std::span<const int64_t> shifts,
+                             std::span<const int64_t> mirrors) {
       positions = intersect(positions, whole);
       if (positions.empty()) return;
-      const auto [to_stride, from_stride] = box_[axis].stride;
       const size_t end = offsets_.size();
-      for (size_t i = first; i < end; ++i) {
-        for (const int64_t shift : shifts) {
-          offsets_.push_back(offsets_[i] + (positions.begin + shift) * from_stride);
-        }
-      }
+      const auto add_reader = [&](int64_t output) {
+        for (size_t i = first; i < end; ++i)
+          offsets_.push_back(offsets_[i] + output * box_[axis].stride[1]);
+      };
+      for (const int64_t shift : shifts) add_reader(positions.begin + shift);
+      for (const int64_t mirror : mirrors) add_reader(mirror - positions.begin);
       box_[axis].length = positions.size();
-      cut(axis + 1, to + (positions.begin - whole.begin) * to_stride, end);
+      uint16_t* corner = to + (positions.begin - whole.begin) * box_[axis].stride[0];
+      if (is_last) {
+        summer_.sum(box_, dy_, std::span(offsets_).subspan(end), corner,
+                    mirrors.size() * (end - first));
+      } else {
+        cut(axis + 1, corner, end);
+      }
       offsets_.resize(end);
     };
 
     // Whole rows make the best vectors, so copy them first and then mend their ends.
     const PadAxis& padding = walk_.axes[axis];
-    const bool copies_first = axis == box_.rank() - 1;
-    if (copies_first) descend(unfolded(padding), {&padding.before, 1});
+    if (is_last) descend(unfolded(padding), {&padding.before, 1}, {});
     auto piece =
         std::partition_point(pieces_[axis].begin(), pieces_[axis].end(),
                              [&](const Piece& p) { return p.positions.end <= whole.begin; });
     for (; piece != pieces_[axis].end() && piece->positions.begin < whole.end; ++piece) {
-      const bool is_copy = piece->shifts.size() == 1 && piece->shifts[0] == padding.before;
-      if (!copies_first || !is_copy) descend(piece->positions, piece->shifts);
+      const bool is_copy =
+          piece->shifts.size() == 1 && piece->shifts[0] == padding.before && piece->mirrors.empty();
+      if (!is_last || !is_copy) descend(piece->positions, piece->shifts, piece->mirrors);
     }
   }
 
@@ -144,7 +160,11 @@ void vector_backward(const SumKernels& kernels, PadWalk walk, const ConstView& d
   std::rotate(&walk.axes[lanes], &walk.axes[lanes] + 1, walk.axes.data() + walk.loop.rank());
   walk.loop.push_back(walk.loop.take(lanes));
   BoxCutter::Pieces pieces;
-  for (int a = 0; a < walk.loop.rank(); ++a) pieces[a] = pieces_of(walk.axes[a]);
+  for (int a = 0; a < walk.loop.rank(); ++a) {
+    // A narrow border is better taken a column at a time.
+    pieces[a] =
+        pieces_of(walk.axes[a], a == walk.loop.rank() - 1 && border_width(walk.axes[a]) > 8);
+  }
   const auto* terms = static_cast<const uint16_t*>(dy.data);
   sum_in_tiles(
       kernels, walk.loop, static_cast<uint16_t*>(dx.data),

@@ -6,6 +6,7 @@
 #include "cpu/scratch.h"
 #include "ops/pool/cpu_plain.h"
 #include "ops/pool/cpu_tiles.h"
+#include "ops/pool/cpu_wide.h"
 #include "ops/pool/kernels.h"
 
 namespace halfulp::cpu {
@@ -74,6 +75,7 @@ bool spread_global_average(const PoolPlan& plan, const ConstView& dy, const View
 }  // namespace
 
 void avg_pool(const PoolPlan& plan, const ConstView& x, const View& y, const Context& /*context*/) {
+  if (wide_avg_pool(plan, x, y)) return;
   if (!pool_in_tiles({plan, PoolKind::kAverage, false}, {x, y})) plain_avg_pool(plan, x, y);
 }
 
@@ -87,6 +89,7 @@ void avg_pool_backward(const PoolPlan& plan, const ConstView& dy, const View& dx
 
 void max_pool(const PoolPlan& plan, const ConstView& x, const std::optional<View>& y,
               const MaxPoolPositions& positions, const Context& /*context*/) {
+  if (wide_max_pool(plan, x, y, positions)) return;
   if (!pool_in_tiles({plan, PoolKind::kMax, false}, {x, y, positions.winners, positions.indices})) {
     plain_max_pool(plan, x, y, positions);
   }
@@ -110,6 +113,7 @@ void max_pool_backward_from_indices(const PoolPlan& plan, const ConstView& dy,
 void max_pool_backward_from_winners(const PoolPlan& plan, const ConstView& dy,
                                     const ConstView& winners, const View& dx,
                                     const Context& /*context*/) {
+  if (wide_max_pool_backward(plan, dy, winners, dx)) return;
   const View only_read{const_cast<void*>(winners.data), winners.dtype, winners.shape,
                        winners.strides};
   if (!pool_in_tiles({plan, PoolKind::kMax, true}, {dy, dx, only_read})) {

@@ -4,47 +4,19 @@
 
 #include "core/dtype.h"
 #include "core/layout.h"
-#include "core/loop.h"
 #include "cpu/parallel.h"
+#include "ops/pool/cpu_places.h"
 #include "ops/pool/element.h"
 
 namespace halfulp::cpu {
 namespace {
 
-struct Place {
-  int64_t image;
-  int64_t channel;
-  Index3 at;
-};
-
-// Visits each element of a result, in its order in memory, on all threads.
+// On all threads. `terms` is how many each element takes.
 template <class Visit>
 void for_each_place(const View& result, int64_t terms, const Visit& visit) {
-  Loop<6> loop(result.shape, {result.strides, Dims{1, 0, 0, 0, 0}, Dims{0, 1, 0, 0, 0},
-                              Dims{0, 0, 1, 0, 0}, Dims{0, 0, 0, 1, 0}, Dims{0, 0, 0, 0, 1}});
-  loop.sort_by(0);
-  loop.merge();
-  const int64_t cost = kScalarCost * std::min<int64_t>(terms, INT32_MAX);
-  parallel_for(loop.size(), cost, [&](int64_t begin, int64_t end) {
-    loop.for_each(begin, end, [&](const auto& i) { visit(Place{i[1], i[2], {i[3], i[4], i[5]}}); });
-  });
-}
-
-template <class T, class AnyView>
-Plane<T> plane_of(const AnyView& view, const Place& place) {
-  const Dims& stride = view.strides;
-  return {static_cast<T*>(view.data) + place.image * stride[0] + place.channel * stride[1],
-          {stride[2], stride[3], stride[4]}};
-}
-
-template <class T>
-void put(const View& view, const Place& place, T value) {
-  plane_of<T>(view, place)[place.at] = value;
-}
-
-void put_winner(const View& winners, const Place& place, int64_t code) {
-  if (winners.dtype == DType::kInt64) return put(winners, place, code);
-  put(winners, place, static_cast<uint16_t>(code));
+  const Places places(result);
+  parallel_for(places.size(), kScalarCost * std::min<int64_t>(terms, INT32_MAX),
+               [&](int64_t begin, int64_t end) { places.for_each(begin, end, visit); });
 }
 
 int64_t readers_per_element(const PoolPlan& plan, const ConstView& dy, const View& dx) {
@@ -75,11 +47,7 @@ void plain_max_pool(const PoolPlan& plan, const ConstView& x, const std::optiona
   with_format(x.dtype, [&]<class F>(F) {
     for_each_place(y ? *y : *positions.winners, plan.winner_count(), [&](const Place& place) {
       const Maximum<F> best = maximum_at<F>(plan, plane_of<const BitsOf<F>>(x, place), place.at);
-      if (y) put(*y, place, best.value);
-      if (positions.indices) put(*positions.indices, place, dot(best.position, plan.index_radix()));
-      if (positions.winners) {
-        put_winner(*positions.winners, place, winner_code(plan, place.at, best.position));
-      }
+      put_maximum(plan, best, place, y, positions);
     });
   });
 }

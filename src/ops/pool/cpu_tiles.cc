@@ -257,9 +257,7 @@ bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
   if (gather.kind == PoolKind::kMax) {
     return gather.plan.winners_dtype() == DType::kInt16 || (!arrays.winners && !arrays.indices);
   }
-  const auto& axes = gather.plan.axes;
-  return product_of(Index3{axes[0].largest_divisor(), axes[1].largest_divisor(),
-                           axes[2].largest_divisor()}) < 0.5 * kLargestDivisor;
+  return has_exact_divisors(gather.plan);
 }
 
 std::vector<int64_t> index_of_each_winner(const PoolPlan& plan) {
@@ -271,6 +269,12 @@ std::vector<int64_t> index_of_each_winner(const PoolPlan& plan) {
 }
 
 }  // namespace
+
+bool has_exact_divisors(const PoolPlan& plan) {
+  const Divisor largest{plan.axes[0].largest_divisor(), plan.axes[1].largest_divisor(),
+                        plan.axes[2].largest_divisor()};
+  return product_of(largest) < 0.5 * kLargestDivisor;
+}
 
 bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   const PoolTileKernels* kernels = pool_tile_kernels(arrays.in.dtype);

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <type_traits>
 
 #include "numeric/exact_sum.h"
 #include "numeric/formats.h"
@@ -61,6 +61,12 @@ void for_each_in(const Box& box, const Visit& visit) {
   }
 }
 
+// The i-th that for_each_in visits.
+inline Index3 box_element(const Box& box, int64_t i) {
+  const int64_t row = i / box[2].count;
+  return {box[0][row / box[1].count], box[1][row % box[1].count], box[2][i % box[2].count]};
+}
+
 template <class F>
 BitsOf<F> average_at(const PoolPlan& plan, const Plane<const BitsOf<F>>& x, const Index3& output) {
   Sum<F> sum;
@@ -101,31 +107,43 @@ BitsOf<F> average_gradient_at(const PoolPlan& plan, const Plane<const BitsOf<F>>
   }
 }
 
+// The largest of the values offered, in any order, and the first position where it was.
 template <class F>
-struct Maximum {
-  BitsOf<F> value;
-  Index3 position;
+class Maximum {
+ public:
+  void offer(BitsOf<F> bits, const Index3& position) {
+    // Ordered as the numbers are, with both zeros equal and NaN on top.
+    const auto magnitude = static_cast<int64_t>(bits & F::kMagnitude);
+    const int64_t rank = F::is_nan(bits)        ? INT64_MAX
+                         : F::is_negative(bits) ? -magnitude
+                                                : magnitude;
+    if (rank > rank_) {
+      rank_ = rank;
+      bits_ = bits;
+      position_ = position;
+    } else if (rank == rank_) {
+      if (bits == 0) bits_ = 0;
+      position_ = std::min(position_, position);
+    }
+  }
+
+  void offer(const Maximum& other) {
+    if (other.rank_ != INT64_MIN) offer(other.bits_, other.position_);
+  }
+
+  [[nodiscard]] BitsOf<F> value() const { return F::is_nan(bits_) ? F::kNaN : bits_; }
+  [[nodiscard]] const Index3& position() const { return position_; }
+
+ private:
+  int64_t rank_ = INT64_MIN;
+  BitsOf<F> bits_ = 0;
+  Index3 position_{};
 };
 
 template <class F>
 Maximum<F> maximum_at(const PoolPlan& plan, const Plane<const BitsOf<F>>& x, const Index3& output) {
-  // Ordered as the numbers are, with both zeros equal and NaN on top.
-  const auto rank = [](BitsOf<F> bits) {
-    const auto magnitude = static_cast<int64_t>(bits & F::kMagnitude);
-    return F::is_nan(bits) ? INT64_MAX : F::is_negative(bits) ? -magnitude : magnitude;
-  };
-  Maximum<F> best{};
-  int64_t best_rank = INT64_MIN;
-  for_each_in(window_of(plan, output), [&](const Index3& at) {
-    const BitsOf<F> bits = x[at];
-    if (rank(bits) > best_rank) {
-      best = {bits, at};
-      best_rank = rank(bits);
-    } else if (bits == 0 && best_rank == 0) {
-      best.value = 0;
-    }
-  });
-  if (F::is_nan(best.value)) best.value = F::kNaN;
+  Maximum<F> best;
+  for_each_in(window_of(plan, output), [&](const Index3& at) { best.offer(x[at], at); });
   return best;
 }
 

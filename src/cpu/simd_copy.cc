@@ -83,16 +83,21 @@ HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint
 template <int kSide>
 void transpose(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t to_stride,
                int64_t rows, int64_t columns) {
-  if constexpr (kSide > CopyKernels::kSmallestTranspose) {
+  if constexpr (kSide > CopyKernels::kShortest) {
     if (std::min(rows, columns) < kSide) {
       return transpose<kSide / 2>(from, from_stride, to, to_stride, rows, columns);
     }
   }
   const auto squares = [&]<Along kAlong>(int64_t across, int64_t along) HALFULP_INLINE {
+    // In long streams, all squares after the first are aligned to their vectors there.
+    const auto distant = reinterpret_cast<uintptr_t>(kAlong == kRows ? to : from);
+    const bool aligns =
+        along >= 8 * kSide && (kAlong == kRows ? to_stride : from_stride) % kSide == 0;
+    const int64_t start = aligns ? -static_cast<int64_t>(distant / 2 % kSide) : 0;
     for (int64_t i = 0; i < across; i += kSide) {
-      for (int64_t j = 0; j < along; j += kSide) {
-        const int64_t row = std::min(kAlong == kRows ? j : i, rows - kSide);
-        const int64_t column = std::min(kAlong == kRows ? i : j, columns - kSide);
+      for (int64_t j = start; j < along; j += kSide) {
+        const int64_t row = std::clamp<int64_t>(kAlong == kRows ? j : i, 0, rows - kSide);
+        const int64_t column = std::clamp<int64_t>(kAlong == kRows ? i : j, 0, columns - kSide);
         transpose_square<kSide, kAlong>(from + row * from_stride + column, from_stride,
                                         to + column * to_stride + row, to_stride);
       }
@@ -106,7 +111,30 @@ void transpose(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t 
   }
 }
 
-constexpr CopyKernels kKernels{transpose<kLanes>};
+// Uses the widest vectors that fit.
+template <int kWidth>
+void copy_rows(const uint16_t* from, uint16_t* to, const CopyLoop::Axis& rows,
+               const CopyLoop::Axis& row) {
+  if constexpr (kWidth > CopyKernels::kShortest) {
+    if (row.length < kWidth) return copy_rows<kWidth / 2>(from, to, rows, row);
+  }
+  const hn::FixedTag<uint16_t, kWidth> d;
+  const auto each_row = [&, rows, last = row.length - kWidth](const auto& read) HALFULP_INLINE {
+    for (int64_t r = 0; r < rows.length; ++r, to += rows.stride[0], from += rows.stride[1]) {
+      const uint16_t first = *from;
+      for (int64_t i = 0; i < last; i += kWidth) {
+        prefetch_ahead(to + i);
+        hn::StoreU(read(first, i), d, to + i);
+      }
+      hn::StoreU(read(first, last), d, to + last);
+    }
+  };
+  if (row.stride[1] == 0)
+    return each_row([&](uint16_t value, int64_t) HALFULP_INLINE { return hn::Set(d, value); });
+  each_row([&](uint16_t, int64_t i) HALFULP_INLINE { return hn::LoadU(d, from + i); });
+}
+
+constexpr CopyKernels kKernels{copy_rows<kLanes>, transpose<kLanes>};
 
 }  // namespace
 
