@@ -10,6 +10,12 @@ namespace halfulp::cpu {
 // Integers below this are exact in a double.
 inline constexpr int64_t kLargestDivisor = int64_t{1} << 53;
 
+// One lane of the Bounds in simd/bounds.h.
+struct SumBounds {
+  double upper = 0;
+  double negated_lower = 0;
+};
+
 // Rows of results. Within a row, both they and their terms are contiguous.
 struct Rows {
   int64_t count;

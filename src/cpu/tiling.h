@@ -24,6 +24,7 @@ class Tiling {
   Tiling(const Loop<kOperands>& loop, int64_t budget) : loop_(loop) {
     block_.fill(1);
     for (size_t k = 0; k < kOperands; ++k) {
+      if (loop[loop.rank() - 1].stride[k] == 0) continue;  // It reads one value for a whole row.
       const int axis = loop.fastest_axis(k);
       block_[axis] = std::min(loop[axis].length, kMinimumRun);
     }

@@ -58,6 +58,11 @@ LARGE = {
         {"kernel_size": (30, 33), "dilation": (1, 2), "padding": 29},
     ),
     "wide in many planes": ("adaptive_pool2d", (1, 17, 56, 57), {"output_size": 1}),
+    "scattered in bands": (
+        "pool2d",
+        (1, 2, 300, 260),
+        {"kernel_size": 13, "stride": 6, "padding": 6},
+    ),
     "upsampling": ("adaptive_pool2d", (1, 34, 3, 4), {"output_size": (40, 50)}),
 }
 
@@ -104,6 +109,17 @@ def test_each_kind_of_value_in_wide_windows(values, dtype):
             check_pool(
                 op, x, lambda shape: hurtful(rng, shape, dtype, values), {"output_size": size}
             )
+
+
+@each_half
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+def test_max_gradient_is_worked_out_a_few_planes_at_a_time(layout, dtype):
+    # Too large for the oracle, but with one tap in each window the answer is plain.
+    dy = layout(hurtful(np.random.default_rng(0), (2, 70, 8000), dtype, "ties"))
+    x = layout(np.zeros((2, 70, 8000 * 40), dtype))
+    expected = np.zeros_like(x)
+    expected[..., ::40] = dy
+    assert_same_bits(halfulp.grad.max_pool1d(dy, x, 1, 40), expected)
 
 
 @each_half

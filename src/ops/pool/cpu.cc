@@ -5,6 +5,7 @@
 #include "cpu/copy.h"
 #include "cpu/scratch.h"
 #include "ops/pool/cpu_plain.h"
+#include "ops/pool/cpu_scatter.h"
 #include "ops/pool/cpu_tiles.h"
 #include "ops/pool/cpu_wide.h"
 #include "ops/pool/kernels.h"
@@ -113,7 +114,7 @@ void max_pool_backward_from_indices(const PoolPlan& plan, const ConstView& dy,
 void max_pool_backward_from_winners(const PoolPlan& plan, const ConstView& dy,
                                     const ConstView& winners, const View& dx,
                                     const Context& /*context*/) {
-  if (wide_max_pool_backward(plan, dy, winners, dx)) return;
+  if (scatter_max_gradient(plan, dy, winners, dx)) return;
   const View only_read{const_cast<void*>(winners.data), winners.dtype, winners.shape,
                        winners.strides};
   if (!pool_in_tiles({plan, PoolKind::kMax, true}, {dy, dx, only_read})) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "core/loop.h"
 #include "halfulp/pool.h"
@@ -39,11 +40,31 @@ class Places {
   Loop<6> loop_;
 };
 
+template <class AnyView>
+Index3 spatial_strides(const AnyView& view) {
+  return {view.strides[2], view.strides[3], view.strides[4]};
+}
+
 template <class T, class AnyView>
 Plane<T> plane_of(const AnyView& view, const Place& place) {
-  const Dims& stride = view.strides;
-  return {static_cast<T*>(view.data) + place.image * stride[0] + place.channel * stride[1],
-          {stride[2], stride[3], stride[4]}};
+  return {
+      static_cast<T*>(view.data) + place.image * view.strides[0] + place.channel * view.strides[1],
+      spatial_strides(view)};
+}
+
+// A maximum's index is that of its window's first tap, plus the entry for its winner in this list.
+inline std::vector<int64_t> index_of_each_winner(const PoolPlan& plan) {
+  Box taps;
+  for (int a = 0; a < 3; ++a) taps[a] = {0, plan.axes[a].most_taps(), plan.axes[a].dilation};
+  std::vector<int64_t> indices;
+  indices.reserve(plan.winner_count());
+  for_each_in(taps, [&](const Index3& at) { indices.push_back(dot(at, plan.index_radix())); });
+  return indices;
+}
+
+inline int64_t first_tap_index(const PoolPlan& plan, const Index3& output) {
+  const Box window = window_of(plan, output);
+  return dot({window[0].first, window[1].first, window[2].first}, plan.index_radix());
 }
 
 template <class T>

@@ -26,14 +26,18 @@ void Stencils::lay_out(int axis, const PoolTile& tile) {
   axes_[axis].results = results;
   std::vector<StencilPlace>& places = axes_[axis].places;
   places.resize(results.size());
+  int64_t same_until = 0;
   for (int64_t i = 0; i < results.size(); ++i) {
     const int64_t result = results.begin + i;
     StencilPlace& place = places[i];
     if (repeating.contains(result) && repeating.contains(result - repetition.period)) {
       place = places[i - repetition.period];
       place.offset += repetition.shift * strides_[axis];
+    } else if (result < same_until) {
+      place = places[i - 1];
     } else {
       place = place_of(axis, result, tile);
+      if (gather_.kind == PoolKind::kAverage) same_until = gather_[axis].same_sources_until(result);
     }
     place.repeats = i > 0 && place.offset == places[i - 1].offset &&
                     place.pattern == places[i - 1].pattern && place.code == places[i - 1].code;

@@ -17,14 +17,6 @@ void Sweeps::lay_out(int axis, Range results, Range sources) {
   sweep.source_tags.clear();
   sweep.result_tags.clear();
 
-  if (is_max && gather_.backward) {
-    for (int64_t source = sources.begin; source < sources.end; ++source) {
-      sweep.reach.push_back(windows.window(source));
-      sweep.reach.back().first -= results.begin;
-    }
-    return;
-  }
-
   const int64_t radix = gather_.plan.winner_radix()[axis];
   const auto code = [&](int64_t position) { return position / windows.dilation * radix; };
   int64_t terms = 0;

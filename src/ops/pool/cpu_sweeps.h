@@ -13,12 +13,11 @@ namespace halfulp::cpu {
 // from the tile's corner.
 struct Sweep {
   Range results;
-  // For each result, its sources. In a backward maximum, for each source, its window instead.
-  std::vector<Progression> reach;
+  std::vector<Progression> reach;  // Each result's sources.
   // Whether to keep a running aggregate, in place of combining each result's sources afresh.
   bool slides = false;
   // In a sum, factors of the divisors: the results' forward, and the sources' backward. In a
-  // forward maximum, parts of winner codes: a source's less a result's is that source's code.
+  // maximum, parts of winner codes: a source's less a result's is that source's code.
   std::vector<int64_t> source_tags;
   std::vector<int64_t> result_tags;
 };

@@ -36,13 +36,11 @@ struct PoolTileKernels {
   void (*max)(const PoolTile& tile, const Stencils& stencils);
   void (*max_backward)(const PoolTile& tile, const Stencils& stencils);
 
-  // In a time that does not grow with the window.
+  // In a time that does not grow with the window. For the backward maximum, see cpu_scatter.h.
   void (*swept_sum)(const Gather& gather, const PoolTile& tile, const Sweeps& sweeps,
                     Scratch& scratch);
   void (*swept_max)(const Gather& gather, const PoolTile& tile, const Sweeps& sweeps,
                     Scratch& scratch);
-  void (*scattered_max_backward)(const Gather& gather, const PoolTile& tile, const Sweeps& sweeps,
-                                 Scratch& scratch);
 };
 
 HALFULP_SIMD_TABLE(PoolTileKernels, pool_tile_kernels)

@@ -9,14 +9,13 @@
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
 #include "ops/pool/cpu_jobs.h"
+#include "ops/pool/cpu_places.h"
 #include "ops/pool/cpu_stencils.h"
 #include "ops/pool/cpu_sweeps.h"
 #include "ops/pool/cpu_tile.h"
 
 namespace halfulp::cpu {
 namespace {
-
-constexpr int64_t kLargestStencil = 4096;
 
 // What all threads share.
 struct Task {
@@ -164,8 +163,7 @@ class TileRunner {
       (is_sum ? simd.sum : gather.backward ? simd.max_backward : simd.max)(tile_, stencils_);
     } else {
       sweeps_.prepare(tile_);
-      const auto swept = gather.backward ? simd.scattered_max_backward : simd.swept_max;
-      (is_sum ? simd.swept_sum : swept)(gather, tile_, sweeps_, state_);
+      (is_sum ? simd.swept_sum : simd.swept_max)(gather, tile_, sweeps_, state_);
     }
   }
 
@@ -175,11 +173,8 @@ class TileRunner {
     Box results;
     for (int a = 0; a < 3; ++a) results[a] = {tile_.results[a].begin, tile_.results[a].size()};
     first_taps_.clear();
-    for_each_in(results, [&](const Index3& at) {
-      const Box window = window_of(plan, at);
-      first_taps_.push_back(
-          dot({window[0].first, window[1].first, window[2].first}, plan.index_radix()));
-    });
+    for_each_in(results,
+                [&](const Index3& at) { first_taps_.push_back(first_tap_index(plan, at)); });
 
     // The operands are the indices, the winners, first_taps_ and the lane's own position.
     Loop<4> loop;
@@ -248,9 +243,11 @@ struct Workload {
 };
 
 bool suits_stencils(const Gather& gather, const Workload& work) {
-  const bool is_forward_max = gather.kind == PoolKind::kMax && !gather.backward;
-  return work.terms <= kLargestStencil && work.overlap() <= (is_forward_max ? 10 : 32) &&
-         has_small_denominators(gather);
+  const bool is_max = gather.kind == PoolKind::kMax;
+  if (is_max && gather.backward) return true;  // The scatter has taken those with many readers.
+  // Windows that barely overlap come in few patterns, so their stencils may be long.
+  if (work.terms > (work.overlap() <= 1.25 ? 1 << 16 : 1 << 12)) return false;
+  return work.overlap() <= (is_max ? 10 : 32) && has_small_denominators(gather);
 }
 
 bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
@@ -258,14 +255,6 @@ bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
     return gather.plan.winners_dtype() == DType::kInt16 || (!arrays.winners && !arrays.indices);
   }
   return has_exact_divisors(gather.plan);
-}
-
-std::vector<int64_t> index_of_each_winner(const PoolPlan& plan) {
-  Box taps;
-  for (int a = 0; a < 3; ++a) taps[a] = {0, plan.axes[a].most_taps(), plan.axes[a].dilation};
-  std::vector<int64_t> indices;
-  for_each_in(taps, [&](const Index3& at) { indices.push_back(dot(at, plan.index_radix())); });
-  return indices;
 }
 
 }  // namespace
@@ -301,7 +290,7 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   const double elements = static_cast<double>(planes.size()) * (work.sources + work.results);
   const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
   const int64_t threads = threads_for(cost);
-  const bool has_sums = gather.kind == PoolKind::kAverage || gather.backward;
+  const bool has_sums = gather.kind == PoolKind::kAverage;
   const int64_t state_bytes = task.by_stencil ? 0 : kernels->lanes * (has_sums ? 16 : 4);
   const std::vector<PoolJob> jobs = plan_jobs(
       gather, planes, task.spatial, {kernels->lanes, state_bytes, threads > 1 ? 2 * threads : 1});

@@ -5,8 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "core/dtype.h"
-#include "core/layout.h"
 #include "cpu/copy.h"
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
@@ -194,37 +192,6 @@ void maximum(const PoolPlan& plan, const WindowKernels& kernels, const ConstView
       });
 }
 
-// Nearly all of dx is zero, so only the winners are visited.
-template <class F, class Winner>
-void sparse_gradient(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
-                     const View& dx) {
-  using Bits = BitsOf<F>;
-  auto* all = static_cast<Bits*>(dx.data);
-  parallel_for(element_count(dx.shape), 1,
-               [&](int64_t begin, int64_t end) { std::fill(all + begin, all + end, 0); });
-  const Box outputs{{{0, dy.shape[2]}, {0, dy.shape[3]}, {0, dy.shape[4]}}};
-  const Box codes{{{0, plan.axes[0].most_taps()},
-                   {0, plan.axes[1].most_taps()},
-                   {0, plan.axes[2].most_taps()}}};
-  const int64_t planes = dy.shape[0] * dy.shape[1];
-  parallel_for(planes, 16 * kScalarCost * (element_count(dy.shape) / planes),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t i = begin; i < end; ++i) {
-                   const Place place{i / dy.shape[1], i % dy.shape[1], {}};
-                   const auto terms = plane_of<const Bits>(dy, place);
-                   const auto won = plane_of<const Winner>(winners, place);
-                   for_each_in(outputs, [&](const Index3& output) {
-                     const Box window = window_of(plan, output);
-                     Index3 at = box_element(
-                         codes, std::clamp<int64_t>(won[output], 0, plan.winner_count() - 1));
-                     for (int a = 0; a < 3; ++a)
-                       at[a] = window[a][std::min(at[a], window[a].count - 1)];
-                     plane_of<Bits>(dx, place)[at] = maximum_gradient_at<F>(plan, terms, won, at);
-                   });
-                 }
-               });
-}
-
 }  // namespace
 
 bool wide_avg_pool(const PoolPlan& plan, const ConstView& x, const View& y) {
@@ -240,19 +207,6 @@ bool wide_max_pool(const PoolPlan& plan, const ConstView& x, const std::optional
   if (kernels == nullptr || !suits_forward(plan, x)) return false;
   (x.dtype == DType::kFloat16 ? maximum<Float16> : maximum<BFloat16>)(plan, *kernels, x, y,
                                                                       positions);
-  return true;
-}
-
-bool wide_max_pool_backward(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
-                            const View& dx) {
-  const bool is_plain = window_kernels(dx.dtype) == nullptr;
-  const int64_t sparsity = element_count(dx.shape) / element_count(dy.shape);
-  if (!overlaps_little(plan) || sparsity < (is_plain ? 2 : has_few_planes(dx) ? 100 : 1000))
-    return false;
-  with_format(dx.dtype, [&]<class F>(F) {
-    (winners.dtype == DType::kInt64 ? sparse_gradient<F, int64_t>
-                                    : sparse_gradient<F, uint16_t>)(plan, dy, winners, dx);
-  });
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cpu/target.h"
+#include "cpu/terms.h"
 #include "halfulp/pool.h"
 #include "ops/pool/plan.h"
 
@@ -16,8 +17,6 @@ namespace halfulp::cpu {
 bool wide_avg_pool(const PoolPlan& plan, const ConstView& x, const View& y);
 bool wide_max_pool(const PoolPlan& plan, const ConstView& x, const std::optional<View>& y,
                    const MaxPoolPositions& positions);
-bool wide_max_pool_backward(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
-                            const View& dx);
 
 // A part of a window.
 struct WindowRows {
@@ -25,12 +24,6 @@ struct WindowRows {
   int64_t count;
   int64_t stride;
   int64_t length;  // At least a vector's.
-};
-
-// See cpu/simd/bounds.h.
-struct SumBounds {
-  double upper = 0;
-  double negated_lower = 0;
 };
 
 struct WindowKernels {

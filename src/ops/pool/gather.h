@@ -31,6 +31,16 @@ class GatherAxis {
     return backward_ ? axis_->readers(result) : axis_->window(result);
   }
 
+  // The results from this one up to that have the same sources. There may be more.
+  [[nodiscard]] int64_t same_sources_until(int64_t result) const {
+    if (!backward_ || !axis_->adaptive) return result + 1;
+    const Progression readers = sources(result);
+    const int64_t next = readers[readers.count];
+    const Progression first = axis_->window(readers.first);
+    return std::min(first[first.count],
+                    next < axis_->outputs ? axis_->window(next).first : axis_->length);
+  }
+
   // No result has more sources.
   [[nodiscard]] int64_t most_sources() const {
     if (!backward_) return axis_->most_taps();

@@ -9,14 +9,21 @@ namespace {
 
 template <class F>
 constexpr PoolTileKernels kKernels{
-    kLanes,           sum_by_stencil<F>, max_by_stencil<F>,         max_backward_by_stencil<F>,
-    sum_by_sweeps<F>, max_by_sweeps<F>,  max_backward_by_scatter<F>};
+    kLanes,           sum_by_stencil<F>, max_by_stencil<F>, max_backward_by_stencil<F>,
+    sum_by_sweeps<F>, max_by_sweeps<F>};
 
 template <class F>
 constexpr WindowKernels kWindowKernels{kLanes, add_rows<F>, round_window<F>, rows_maximum<F>,
                                        find_in_rows<F>};
 
+template <class F>
+constexpr ScatterKernels kScatterKernels{add_to_slots<F>, round_slots<F>};
+
 }  // namespace
+
+const ScatterKernels& scatter_kernels(DType dtype) {
+  return dtype == DType::kFloat16 ? kScatterKernels<Float16> : kScatterKernels<BFloat16>;
+}
 
 const WindowKernels& window_kernels(DType dtype) {
   return dtype == DType::kFloat16 ? kWindowKernels<Float16> : kWindowKernels<BFloat16>;
