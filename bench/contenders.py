@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import halfulp
-from rows import Filler, Row, ordinary
+from rows import FILLERS, Filler, Row, ordinary
 
 Call = Callable[[], Any]
 Op = Callable[..., Any]
@@ -90,13 +90,31 @@ def with_pytorch(problem: Problem) -> Call | None:
     return call
 
 
+def through_float32(problem: Problem) -> Call:
+    """PyTorch's float32 kernel between two casts, which is how it comes closest to exact."""
+    op = pytorch_op(problem.row)
+
+    def widened(*arrays: torch.Tensor) -> Any:
+        result = first(op(*(a.float() if a.is_floating_point() else a for a in arrays)))
+        is_float32 = getattr(result, "dtype", None) == torch.float32 and problem.row.op != "cast"
+        return result.to(arrays[0].dtype) if is_float32 else result
+
+    return problem.call(widened)
+
+
 def plain_copy(problem: Problem) -> Call:
     source = torch.ones(problem.bytes_moved() // 4, dtype=torch.int16)
     return partial(source.clone().copy_, source)
 
 
+def on_other_data(data: str, problem: Problem) -> Call:
+    return with_halfulp(Problem.of(problem.row, FILLERS[data]))
+
+
+# What halfulp can be timed against. The last few are halfulp itself, on data that hurts.
 CONTENDERS: dict[str, Callable[[Problem], Call | None]] = {
-    "halfulp": with_halfulp,
     "pytorch": with_pytorch,
+    "float32": through_float32,
     "copy": plain_copy,
+    **{data: partial(on_other_data, data) for data in FILLERS if data != "ordinary"},
 }

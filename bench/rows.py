@@ -21,6 +21,32 @@ def ordinary(shape: list[int], dtype: torch.dtype, data: str) -> torch.Tensor:
     return {"normal": values, "relu": values.relu(), "positive": values.exp()}[data].to(dtype)
 
 
+def _any_finite_bits(shape: list[int], dtype: torch.dtype, _: str) -> torch.Tensor:
+    return torch.randint(-(2**15), 2**15, shape, dtype=torch.int16).view(dtype).nan_to_num(0, 0, 0)
+
+
+def _cancelling_pairs(shape: list[int], dtype: torch.dtype, data: str) -> torch.Tensor:
+    """Each element of any size is followed by its negative."""
+    values = _any_finite_bits(shape, dtype, data)
+    values[..., 1::2] = -values[..., : shape[-1] - 1 : 2]
+    return values
+
+
+def _ties(shape: list[int], dtype: torch.dtype, _: str) -> torch.Tensor:
+    """Neighbouring numbers in turn, whose mean lies halfway between them."""
+    steps = torch.arange(shape[-1]) % 2
+    return (1 + steps * torch.finfo(dtype).eps).to(dtype).expand(shape).contiguous()
+
+
+FILLERS: dict[str, Filler] = {
+    "ordinary": ordinary,
+    "bits": _any_finite_bits,
+    "cancelling": _cancelling_pairs,
+    "ties": _ties,
+    "nan": lambda shape, dtype, _: torch.full(shape, torch.nan, dtype=dtype),
+}
+
+
 def channels_last(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
 

@@ -63,7 +63,7 @@ def verify(problem: Problem) -> None:
     row = problem.row
     args = {name: value for name, value in row.args.items() if name != "return_mask"}
     for in_x, in_y in _samples(problem):
-        inputs = [to_numpy(array)[in_x] for array in problem.inputs]
+        inputs = [to_numpy(array)[in_x] for array in torch.broadcast_tensors(*problem.inputs)]
         if row.op == "eye":
             expected = oracle.eye(*row.workload["shape"], dtype=inputs[0].dtype)
         elif problem.dy is None:
