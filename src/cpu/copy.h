@@ -14,6 +14,8 @@ template <class T>
 void copy_line(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t count) {
   if (to_step == 1 && from_step == 1) {
     std::memcpy(to, from, count * sizeof(T));
+  } else if (to_step == 1 && from_step == 0 && *from == 0) {
+    std::memset(to, 0, count * sizeof(T));
   } else if (to_step == 1 && from_step == 0) {
     std::fill_n(to, count, T{*from});
   } else if (to_step == 1 && from_step == 2) {  // A constant step lets the compiler vectorise.

@@ -250,6 +250,19 @@ bool suits_stencils(const Gather& gather, const Workload& work) {
   return work.overlap() <= (is_max ? 10 : 32) && has_small_denominators(gather);
 }
 
+// Whether the sources of even one result would take far more scratch than they are worth. Where
+// windows overlap much, the plain kernels would take far more time instead.
+bool needs_too_much_scratch(const Gather& gather, const Workload& work, const ConstView& in,
+                            int64_t lanes) {
+  constexpr double kMostBytes = 32 << 20;
+  const Index3 hull{gather[0].most_hull(1), gather[1].most_hull(1), gather[2].most_hull(1)};
+  const bool in_place = in.strides[1] == 1 && in.shape[1] >= lanes;
+  const double staged = in_place ? 0 : 2 * product_of(hull);
+  const double swept =
+      suits_stencils(gather, work) ? 0 : 32 * static_cast<double>(std::ranges::max(hull));
+  return (staged + swept) * static_cast<double>(lanes) > kMostBytes && work.overlap() <= 64;
+}
+
 bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
   if (gather.kind == PoolKind::kMax) {
     return gather.plan.winners_dtype() == DType::kInt16 || (!arrays.winners && !arrays.indices);
@@ -269,6 +282,7 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   const PoolTileKernels* kernels = pool_tile_kernels(arrays.in.dtype);
   if (kernels == nullptr || !fits_vector_kernels(gather, arrays)) return false;
   const Workload work(gather);
+  if (needs_too_much_scratch(gather, work, arrays.in, kernels->lanes)) return false;
   Task task{gather, *kernels, suits_stencils(gather, work)};
 
   const auto data = [](const std::optional<View>& view) { return view ? view->data : nullptr; };
