@@ -22,6 +22,7 @@ struct Task {
   const Gather& gather;
   const PoolTileKernels& kernels;
   bool by_stencil;
+  bool prefetches = false;
   std::array<uint16_t*, 3> data{};  // Of kIn, kOut and kWinners; null if absent.
   int64_t* indices = nullptr;
   std::array<PoolLoop::Offsets, 3> spatial{};
@@ -37,23 +38,16 @@ struct Task {
 class TileRunner {
  public:
   explicit TileRunner(const Task& task)
-      : task_(task), stencils_(task.gather), sweeps_(task.gather) {}
+      : task_(task), stencils_(task.gather), sweeps_(task.gather) { tile_.ahead = &ahead_; }
 
   void run(const PoolJob& job, int64_t index) {
     if (job_ != &job) start(job);
     prefetcher_.clear();
-    if (index + 1 < job.tile_count()) {
-      locate(index + 1);
-      for (const Operand k : {kIn, kOut, kWinners}) {
-        if (in_place_[k]) prefetcher_.add(staging(k), 1, task_.data[k] + corner(k));
-      }
-    }
+    if (task_.prefetches && index + 1 < job.tile_count()) prefetch(index + 1);
     locate(index);
-    const auto& results = tile_.results;
-    Prefetcher::Cursor ahead =
-        prefetcher_.start(results[0].size() * results[1].size() * results[2].size() *
-                          ceil_div(tile_.lanes, task_.kernels.lanes));
-    tile_.ahead = &ahead;
+    int64_t vectors = ceil_div(tile_.lanes, task_.kernels.lanes);
+    for (const Range results : tile_.results) vectors *= results.size();
+    ahead_ = prefetcher_.start(vectors);
     tile_.in = {open(kIn).data, planes_[kIn].stride, planes_[kIn].origin};
     tile_.out = open(kOut);
     if (task_.has_winners()) tile_.winners = open(kWinners);
@@ -111,6 +105,13 @@ class TileRunner {
     for (size_t k = 0; k < kOperandCount; ++k) {
       offsets_[k] = index * job.outer.stride[k] + group * job.group.stride[k] +
                     lane * job.lane_block * job.lane.stride[k];
+    }
+  }
+
+  void prefetch(int64_t index) {
+    locate(index);
+    for (const Operand k : {kIn, kOut, kWinners}) {
+      if (task_.data[k] != nullptr) prefetcher_.add(staging(k), 1, task_.data[k] + corner(k));
     }
   }
 
@@ -212,6 +213,7 @@ class TileRunner {
   Sweeps sweeps_;
   Scratch state_;
   Prefetcher prefetcher_;
+  Prefetcher::Cursor ahead_;
   std::vector<int64_t> first_taps_;
 
   const PoolJob* job_ = nullptr;
@@ -302,6 +304,7 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   for (int a = 2; a >= 0; --a) task.spatial[a] = planes.pop_back().stride;
 
   const double elements = static_cast<double>(planes.size()) * (work.sources + work.results);
+  task.prefetches = elements > 1 << 21;  // Less than that stays in the L2 caches.
   const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
   const int64_t threads = threads_for(cost);
   const bool has_sums = gather.kind == PoolKind::kAverage;
