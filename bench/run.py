@@ -50,9 +50,8 @@ def print_summary(results: list[Result], rival: str) -> None:
     )
     for dtype in (*DTYPES, "all"):
         if mine := [ratio for ratio, result in ratios if dtype in (result["dtype"], "all")]:
-            print(
-                f"  {dtype:9} {statistics.geometric_mean(mine):6.2f} in the mean of {len(mine)} rows"
-            )
+            mean = statistics.geometric_mean(mine)
+            print(f"  {dtype:9} {mean:6.2f} in the geometric mean of {len(mine)} rows")
     shown = [pair for pair in ratios[1:-1] if pair[0] < 1 and rival in ("pytorch", "float32")]
     for ratio, result in [ratios[0], *shown, ratios[-1]]:
         print(f"  {ratio:16.2f} {label(result)}")

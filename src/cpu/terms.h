@@ -42,7 +42,6 @@ struct Terms {
         weights(weights),
         count(static_cast<int64_t>(offsets.size())),
         divisor(divisor),
-        reciprocal((divisor & (divisor - 1)) == 0 ? 1 / static_cast<float>(divisor) : 0),
         try_float(count <= kMostFloatTerms && divisor <= 1 << 24) {}
 
   // Bounds in float32 on more terms than this are often too wide to settle a float16 result.
@@ -52,7 +51,6 @@ struct Terms {
   const double* weights = nullptr;  // Null means all ones.
   int64_t count = 0;
   int64_t divisor = 1;
-  float reciprocal = 1;  // Zero unless it is exact.
   bool try_float = true;
 };
 

@@ -85,6 +85,11 @@ def test_slow_path_is_reached(name):
         assert slow_results(op, *args, target=target)[path] > 0, target
 
 
+def test_an_overflow_does_not_turn_an_infinity_into_nan():
+    x = row([3e38, 3e38, -np.inf, -3e38, -3e38, np.inf], BFLOAT16, 40)
+    assert np.isinf(assert_exact("avg_pool1d", x, 3)).all()
+
+
 @each_half
 @pytest.mark.parametrize("values", ["normal", "ties"])
 def test_ordinary_data_stays_on_the_fast_path(values, dtype):

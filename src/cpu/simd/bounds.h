@@ -76,6 +76,18 @@ struct Bounds {
     }
   }
 
+  // With half the divisions, and slightly wider: the lower bound follows from the upper one's
+  // remainder, which is zero at an exact tie. A NaN then proves nothing.
+  HWY_INLINE void divide_quickly(Real divisor, Real reciprocal_rounded_up) {
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::Div(upper[i], hn::Set(kTag, divisor));
+      const Vector excess = hn::MulAdd(upper[i], hn::Set(kTag, divisor), negated_lower[i]);
+      // Not MulSub, which on some targets negates after it has rounded.
+      negated_lower[i] =
+          hn::MulAdd(excess, hn::Set(kTag, reciprocal_rounded_up), hn::Neg(upper[i]));
+    }
+  }
+
   HWY_INLINE void divide(Real divisor) {
     for (int i = 0; i < kParts; ++i) {
       upper[i] = hn::Div(upper[i], hn::Set(kTag, divisor));
@@ -89,13 +101,16 @@ struct Rounded {
   Halves upper;
   Halves lower;
 
-  [[nodiscard]] HWY_INLINE bool settled() const { return hn::AllTrue(kU16, hn::Eq(upper, lower)); }
+  template <class F>
+  [[nodiscard]] HWY_INLINE bool all_settled_numbers() const {
+    return hn::AllTrue(kU16, hn::AndNot(is_nan<F>(upper), hn::Eq(upper, lower)));
+  }
   [[nodiscard]] HWY_INLINE uint64_t unsettled_lanes() const {
     return lane_bits(kU16, hn::Ne(upper, lower));
   }
 };
 
-// NaNs keep their payloads, so a NaN may seem unsettled.
+// NaNs keep their payloads.
 template <class F>
 HWY_INLINE Rounded round_quickly(const Bounds<float>& bounds) {
   // Subtracting makes an exact zero +0, like the upper bound, where negating would not.

@@ -86,13 +86,6 @@ HWY_INLINE std::array<Bounds<Real>, kCount> bound_sums(const Terms& terms, const
     add_terms([&](Bounds<Real>& sum, const Widened& term, int64_t j)
                   HALFULP_INLINE { sum.add(term, static_cast<Real>(terms.weights[j])); });
   }
-  if (terms.reciprocal == 0) {
-    const auto divisor = static_cast<Real>(terms.divisor);
-    for_each_sum([&](Bounds<Real>& sum, int64_t) HALFULP_INLINE { sum.divide(divisor); });
-  } else if (terms.divisor != 1) {
-    for_each_sum([&](Bounds<Real>& sum, int64_t)
-                     HALFULP_INLINE { sum.multiply(terms.reciprocal); });
-  }
   return sums;
 }
 
@@ -110,14 +103,22 @@ HWY_NOINLINE void sum_in_floats(const Terms& shared_terms, const Source source,
   // Stores may alias anything, so only copies can stay in registers.
   const Terms terms = shared_terms;
   RowCursor cursor = shared_cursor;
+  const bool is_power_of_two = (terms.divisor & (terms.divisor - 1)) == 0;
+  const auto divisor = static_cast<float>(terms.divisor);
+  const float reciprocal = 1 / divisor;
   size_t count = 0;
   cursor.while_batches([&]<size_t kCount>(const std::array<Spot, kCount>& spots) HALFULP_INLINE {
-    const auto sums = bound_sums<float>(terms, source, spots);
+    auto sums = bound_sums<float>(terms, source, spots);
+    if (!is_power_of_two) {
+      for (Bounds<float>& sum : sums) sum.divide_quickly(divisor, reciprocal);
+    } else if (terms.divisor != 1) {
+      for (Bounds<float>& sum : sums) sum.multiply(reciprocal);
+    }
 #pragma GCC unroll 4
     for (size_t i = 0; i < kCount; ++i) {
       const Rounded rounded = round_quickly<F>(sums[i]);
-      store(with_canonical_nan<F>(rounded.upper), to + spots[i].to);
-      if (HWY_UNLIKELY(!rounded.settled())) open.spots[count++] = spots[i];
+      store(rounded.upper, to + spots[i].to);
+      if (HWY_UNLIKELY(!rounded.all_settled_numbers<F>())) open.spots[count++] = spots[i];
     }
     return count + kBatch <= open.spots.size();
   });
@@ -141,7 +142,9 @@ template <class F, class Source>
 HWY_NOINLINE void sum_in_doubles(const Terms& terms, const Source& source, Spot spot,
                                  uint16_t* to) {
   const auto exactly = [&](int lane) { return sum_exactly<F>(terms, source, spot.from, lane); };
-  store(settle<F>(bound_sums<double>(terms, source, std::array{spot})[0], exactly), to + spot.to);
+  Bounds<double> sum = bound_sums<double>(terms, source, std::array{spot})[0];
+  if (terms.divisor != 1) sum.divide(static_cast<double>(terms.divisor));
+  store(settle<F>(sum, exactly), to + spot.to);
 }
 
 }  // namespace detail

@@ -36,8 +36,9 @@ void Sweeps::lay_out(int axis, Range results, Range sources) {
                                 : gather_.backward ? windows.divisor(source)
                                                    : 1);
   }
-  // Sliding combines each source twice and each result once, and stores more.
-  sweep.slides = adjacent && terms > 3 * sources.size() + 2 * results.size();
+  // Sliding combines each source twice and each result once. Beside a maximum's one instruction,
+  // its branches and stores weigh more.
+  sweep.slides = adjacent && terms > (is_max ? 2 : 1) * (3 * sources.size() + 2 * results.size());
 }
 
 }  // namespace halfulp::cpu

@@ -38,7 +38,9 @@ struct Task {
 class TileRunner {
  public:
   explicit TileRunner(const Task& task)
-      : task_(task), stencils_(task.gather), sweeps_(task.gather) { tile_.ahead = &ahead_; }
+      : task_(task), stencils_(task.gather), sweeps_(task.gather) {
+    tile_.ahead = &ahead_;
+  }
 
   void run(const PoolJob& job, int64_t index) {
     if (job_ != &job) start(job);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "cpu/scratch.h"
@@ -18,30 +19,44 @@
 // finish() into a result.
 HALFULP_BEGIN_SIMD
 
+// Parallel lines of states.
 template <class State>
-struct Line {
+struct Lines {
   State* data;
   int64_t step;
+  int64_t across;
 
+  // Of the first line.
   HWY_INLINE State& operator[](int64_t i) const { return data[i * step]; }
+  [[nodiscard]] HWY_INLINE Lines from(int64_t line) const {
+    return {data + line * across, step, across};
+  }
 };
 
-// Reduces the sources of each result along a line.
-//
-// To slide, it keeps the reductions from each source up to a point `middle`, and one that runs on
-// from there; a window is one of the first and the second. When a window starts past `middle`, its
-// end becomes the new one. Nothing is ever subtracted, so infinities and rounding stay local.
-template <class Reduction, class State = typename Reduction::State>
-HWY_NOINLINE void reduce_line(const Sweep& sweep, Line<State> in, Line<State> out, State* tails) {
-  int64_t result = 0;
-  if (!sweep.slides) {
-    for (const Progression& sources : sweep.reach) {
-      State all = sources.count > 0 ? in[sources.first] : Reduction::nothing();
-      for (int64_t i = 1; i < sources.count; ++i) all = Reduction::combine(all, in[sources[i]]);
-      out[result++] = all;
+// Reduces the sources of each result along a few lines at once, which shares out the loops' cost.
+template <class Reduction, int kLines, class State>
+HWY_NOINLINE void reduce_afresh(const Sweep& sweep, Lines<State> in, Lines<State> out) {
+  for (const Progression sources : sweep.reach) {
+    std::array<State, kLines> all;
+    for (int k = 0; k < kLines; ++k)
+      all[k] = sources.count > 0 ? in.from(k)[sources.first] : Reduction::nothing();
+    for (int64_t i = 1; i < sources.count; ++i) {
+      for (int k = 0; k < kLines; ++k) all[k] = Reduction::combine(all[k], in.from(k)[sources[i]]);
     }
-    return;
+    for (int k = 0; k < kLines; ++k) out.from(k)[0] = all[k];
+    out.data += out.step;
   }
+}
+
+// The same along one line, in three steps an element however long the windows.
+//
+// It keeps the reductions from each source up to a point `middle`, and one that runs on from there;
+// a window is one of the first and the second. When a window starts past `middle`, its end becomes
+// the new one. Nothing is ever subtracted, so infinities and rounding stay local.
+template <class Reduction, class State>
+HWY_NOINLINE void reduce_sliding(const Sweep& sweep, Lines<State> in, Lines<State> out,
+                                 State* tails) {
+  int64_t result = 0;
   int64_t middle = 0;
   int64_t next = 0;
   State running = Reduction::nothing();
@@ -62,53 +77,81 @@ HWY_NOINLINE void reduce_line(const Sweep& sweep, Line<State> in, Line<State> ou
   }
 }
 
+// As many lines as four registers hold a state of.
+template <class State>
+inline constexpr int kLinesAtOnce = std::max<int>(4 * sizeof(Halves) / sizeof(State), 1);
+
+template <class Reduction, class State>
+HWY_INLINE void reduce_lines(const Sweep& sweep, int64_t count, Lines<State> in, Lines<State> out,
+                             State* tails) {
+  if (!sweep.slides && count == kLinesAtOnce<State>) {
+    return reduce_afresh<Reduction, kLinesAtOnce<State>>(sweep, in, out);
+  }
+  for (int64_t k = 0; k < count; ++k) {
+    sweep.slides ? reduce_sliding<Reduction>(sweep, in.from(k), out.from(k), tails)
+                 : reduce_afresh<Reduction, 1>(sweep, in.from(k), out.from(k));
+  }
+}
+
 template <class Reduction>
-HWY_INLINE void sweep_tile(const Reduction& reduction, const PoolTile& tile, const Sweeps& sweeps,
-                           Scratch& scratch) {
+HWY_INLINE void sweep_tile(const Reduction& reduction, const PoolTile& shared_tile,
+                           const Sweeps& sweeps, Scratch& scratch) {
   using State = typename Reduction::State;
+  const PoolTile tile = shared_tile;  // Stores may alias anything but a copy.
   const Index3 in{tile.sources[0].size(), tile.sources[1].size(), tile.sources[2].size()};
   const Index3 out{tile.results[0].size(), tile.results[1].size(), tile.results[2].size()};
-  const int64_t longest = std::max({in[0], in[1], in[2], out[0], out[1]});
   const bool is_flat = in[0] == 1 && out[0] == 1 && sweeps[0].reach[0].count == 1;
-  // An odd pitch keeps a column from falling into a few sets of the cache.
+  // Odd distances keep lines from falling into a few sets of the cache.
+  const int64_t longest = std::max({in[0], in[1], in[2], out[0], out[1]}) | 1;
   const int64_t pitch = out[2] | 1;
   const int64_t slice = (out[1] * out[2]) | 1;
-  State* line = scratch.reserve<State>(2 * longest + in[1] * pitch + (is_flat ? 0 : in[0] * slice));
-  State* tails = line + longest;
-  State* rows = tails + longest;
+  State* tails = scratch.reserve<State>((1 + kLinesAtOnce<State>)*longest + in[1] * pitch +
+                                        (is_flat ? 0 : in[0] * slice));
+  const Lines<State> lines{tails + longest, 1, longest};
+  State* rows = lines.data + kLinesAtOnce<State> * longest;
   State* slices = rows + in[1] * pitch;
 
   const auto tags = [&](auto which, const Index3& at) HALFULP_INLINE {
     return Index3{(sweeps[0].*which)[at[0]], (sweeps[1].*which)[at[1]], (sweeps[2].*which)[at[2]]};
   };
+  const auto in_groups = [](int64_t total, const auto& visit) HALFULP_INLINE {
+    for (int64_t i = 0; i < total; i += kLinesAtOnce<State>)
+      visit(i, std::min<int64_t>(kLinesAtOnce<State>, total - i));
+  };
   cover_with_vectors(tile.lanes, [&](int64_t lane) {
-    const auto finish_along = [&](int axis, Index3 at, Line<State> from) {
-      reduce_line<Reduction>(sweeps[axis], from, {line, 1}, tails);
-      for (at[axis] = 0; at[axis] < out[axis]; ++at[axis]) {
-        store(reduction.finish(line[at[axis]], tags(&Sweep::result_tags, at), at, lane),
-              tile.out.data + dot(at, tile.out.stride) + lane);
-      }
+    // The last axis to be reduced, for each place across the row of results that starts at `at`.
+    const auto finish_row = [&]<int kAxis>(Index3 at, Lines<State> from) HALFULP_INLINE {
+      in_groups(out[2], [&](int64_t w, int64_t count) HALFULP_INLINE {
+        reduce_lines<Reduction>(sweeps[kAxis], count, from.from(w), lines, tails);
+        for (at[2] = w; at[2] < w + count; ++at[2]) {
+          for (at[kAxis] = 0; at[kAxis] < out[kAxis]; ++at[kAxis]) {
+            store(reduction.finish(lines.from(at[2] - w)[at[kAxis]], tags(&Sweep::result_tags, at),
+                                   at, lane),
+                  tile.out.data + dot(at, tile.out.stride) + lane);
+          }
+        }
+      });
     };
     for (int64_t d = 0; d < in[0]; ++d) {
-      for (int64_t h = 0; h < in[1]; ++h) {
-        for (int64_t w = 0; w < in[2]; ++w) {
-          line[w] = reduction.lift(tile.in.data + dot({d, h, w}, tile.in.stride) + lane,
-                                   tags(&Sweep::source_tags, {d, h, w}));
+      in_groups(in[1], [&](int64_t first, int64_t count) HALFULP_INLINE {
+        for (int64_t h = first; h < first + count; ++h) {
+          for (int64_t w = 0; w < in[2]; ++w) {
+            lines.from(h - first)[w] =
+                reduction.lift(tile.in.data + dot({d, h, w}, tile.in.stride) + lane,
+                               tags(&Sweep::source_tags, {d, h, w}));
+          }
         }
-        reduce_line<Reduction>(sweeps[2], {line, 1}, {rows + h * pitch, 1}, tails);
-      }
-      for (int64_t w = 0; w < out[2]; ++w) {
-        if (is_flat) {
-          finish_along(1, {0, 0, w}, {rows + w, pitch});
-        } else {
-          reduce_line<Reduction>(sweeps[1], {rows + w, pitch}, {slices + d * slice + w, out[2]},
-                                 tails);
-        }
-      }
+        reduce_lines<Reduction>(sweeps[2], count, lines, {rows + first * pitch, 1, pitch}, tails);
+      });
+      const Lines<State> columns{rows, pitch, 1};
+      if (is_flat) return finish_row.template operator()<1>({}, columns);
+      in_groups(out[2], [&](int64_t w, int64_t count) HALFULP_INLINE {
+        reduce_lines<Reduction>(sweeps[1], count, columns.from(w),
+                                {slices + d * slice + w, out[2], 1}, tails);
+      });
     }
-    for (int64_t i = 0; i < out[1] * out[2] && !is_flat; ++i) {
-      finish_along(0, {0, i / out[2], i % out[2]}, {slices + i, slice});
-    }
+    for (int64_t h = 0; h < out[1]; ++h)
+      finish_row.template operator()<0>({0, h, 0}, {slices + h * out[2], slice, 1});
   });
 }
 

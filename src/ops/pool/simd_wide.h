@@ -65,7 +65,7 @@ std::optional<uint16_t> round_window(std::span<const SumBounds> parts, int64_t d
   }
   sum.divide(static_cast<double>(divisor));
   const Rounded rounded = round_carefully<F>(sum);
-  return rounded.settled() ? std::optional(hn::GetLane(rounded.upper)) : std::nullopt;
+  return rounded.unsettled_lanes() == 0 ? std::optional(hn::GetLane(rounded.upper)) : std::nullopt;
 }
 
 template <class F>
