@@ -89,7 +89,7 @@ int lane_axis(const SumKernels& kernels, const CopyLoop& loop) {
 void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* result,
                   int64_t terms_each, FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
                   FunctionRef<void(RunSummer&, const SumTile&, uint16_t*)> fill) {
-  constexpr int64_t kTileElements = 1 << 16;
+  constexpr int64_t kTileElements = 3 << 14;
   if (loop.size() == 0) return;
   const Tiling tiles(loop, kTileElements);
   const bool in_place =
@@ -100,11 +100,7 @@ void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* res
     Prefetcher prefetcher;
     for (int64_t i = begin; i < end; ++i) {
       prefetcher.clear();
-      if (i + 1 < end) {
-        const SumTile next = tiles[i + 1];
-        prefetch_terms(prefetcher, next);
-        prefetcher.add(next.loop, 0, result + next.offsets[0]);
-      }
+      if (i + 1 < end) prefetch_terms(prefetcher, tiles[i + 1]);
       SumTile tile = tiles[i];
       summer.ahead = prefetcher.start(ceil_div(tile.loop.size(), kernels.lanes));
       uint16_t* corner = result + tile.offsets[0];

@@ -113,7 +113,10 @@ class TileRunner {
   void prefetch(int64_t index) {
     locate(index);
     for (const Operand k : {kIn, kOut, kWinners}) {
-      if (task_.data[k] != nullptr) prefetcher_.add(staging(k), 1, task_.data[k] + corner(k));
+      // Forward, results are written in order, which the processor does best left alone.
+      const bool helps = task_.at_source(k) || task_.gather.backward || !in_place_[k];
+      if (task_.data[k] != nullptr && helps)
+        prefetcher_.add(staging(k), 1, task_.data[k] + corner(k));
     }
   }
 
@@ -306,7 +309,8 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   for (int a = 2; a >= 0; --a) task.spatial[a] = planes.pop_back().stride;
 
   const double elements = static_cast<double>(planes.size()) * (work.sources + work.results);
-  task.prefetches = elements > 1 << 21;  // Less than that stays in the L2 caches.
+  // Few elements stay in the L2 caches, and long stencils would prefetch in bursts that stall.
+  task.prefetches = elements > 1 << 21 && work.terms <= 32;
   const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
   const int64_t threads = threads_for(cost);
   const bool has_sums = gather.kind == PoolKind::kAverage;
