@@ -123,6 +123,21 @@ def test_max_gradient_is_worked_out_a_few_planes_at_a_time(layout, dtype):
 
 
 @each_half
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+@pytest.mark.parametrize("op", ["avg_pool2d", "max_pool2d"])
+def test_a_large_batch_gives_each_image_its_own_bits(op, layout, dtype):
+    rng = np.random.default_rng(0)
+    x, dy = (hurtful(rng, (1, 33, side, side), dtype, "special") for side in (31, 16))
+
+    def batch(image):
+        return layout(image.repeat(70, axis=0))
+
+    y, dx = getattr(oracle, op)(x, 3, 2, 1), getattr(oracle.grad, op)(dy, x, 3, 2, 1)
+    assert_same_bits(getattr(halfulp, op)(batch(x), 3, 2, 1), batch(y))
+    assert_same_bits(getattr(halfulp.grad, op)(batch(dy), batch(x), 3, 2, 1), batch(dx))
+
+
+@each_half
 def test_gradients_that_cancel_across_many_divisors(dtype):
     # dy is its own divisor, so each term is +1 or -1, over a common denominator of some 90 bits.
     kernel, length = 31, 16
