@@ -21,11 +21,17 @@ inline nb::tuple tuple_from(const Dims& dims) {
   return numbers;
 }
 
+inline Dims dims_from(nb::handle numbers) {
+  Dims dims;
+  for (const nb::handle number : numbers) dims.push_back(nb::cast<int64_t>(number));
+  return dims;
+}
+
 // The results of one call, which the array's own framework allocates.
 class Results {
  public:
   // allocate(shape, strides, dtype) returns an array and its address. The address is None if a
-  // tracing compiler wants only the shapes.
+  // tracing compiler wants only the shapes. A third item gives other dense strides that it chose.
   explicit Results(nb::handle allocate) : allocate_(allocate) {}
 
   View add(const Dims& shape, const Dims& strides, DType dtype, Device device) {
@@ -34,8 +40,8 @@ class Results {
     arrays_.append(made[0]);
     const nb::object address = made[1];
     shapes_only_ = address.is_none();
-    return {shapes_only_ ? nullptr : PyLong_AsVoidPtr(address.ptr()), dtype, shape, strides,
-            device};
+    return {shapes_only_ ? nullptr : PyLong_AsVoidPtr(address.ptr()), dtype, shape,
+            nb::len(made) > 2 ? dims_from(made[2]) : strides, device};
   }
 
   View contiguous(const Dims& shape, DType dtype, Device device) {
@@ -67,12 +73,6 @@ class Results {
   nb::list arrays_;
   bool shapes_only_ = false;
 };
-
-inline Dims dims_from(nb::handle numbers) {
-  Dims dims;
-  for (const nb::handle number : numbers) dims.push_back(nb::cast<int64_t>(number));
-  return dims;
-}
 
 // From (address, dtype, shape, strides, the number of a CUDA device or -1 for the CPU).
 inline ConstView view_from(nb::handle description) {
