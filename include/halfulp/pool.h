@@ -29,6 +29,9 @@ struct PoolOptions {
   bool exclusive = true;
   /// Averages only: the divisor of every window.
   std::optional<int64_t> divisor_override{};
+  /// If not empty, the number of fixed windows, for a framework that counts them by its own rule.
+  /// Each still needs a tap in the data. The padding after then only limits an inclusive divisor.
+  std::vector<int64_t> window_count{};
 };
 
 HALFULP_API Dims avg_pool_shape(const Dims& x_shape, const PoolOptions& options);

@@ -54,7 +54,8 @@ class Planner {
 
   [[nodiscard]] PoolAxis adaptive_axis(int index, int64_t length) const {
     if (!options_.kernel_size.empty() || !options_.stride.empty() || !options_.padding.empty() ||
-        !options_.dilation.empty() || options_.same_padding || options_.ceil_mode) {
+        !options_.dilation.empty() || options_.same_padding || options_.ceil_mode ||
+        !options_.window_count.empty()) {
       check_.fail("output_size cannot be combined with the options of fixed windows");
     }
     const auto& sizes = options_.output_size;
@@ -85,6 +86,10 @@ class Planner {
     const int64_t room = length + before + after - axis.extent();
     axis.outputs = (options_.ceil_mode ? ceil_div : floor_div)(room, axis.stride) + 1;
     if (options_.ceil_mode && (axis.outputs - 1) * axis.stride >= length + before) --axis.outputs;
+    if (!options_.window_count.empty()) {
+      const int64_t starting_in_time = ceil_div(length + before, axis.stride);
+      axis.outputs = per_axis("window_count", options_.window_count, index, starting_in_time);
+    }
     const int64_t common = std::gcd(axis.stride, axis.dilation);
     axis.cover_step = axis.dilation / common;
     axis.stride_inverse = modular_inverse(axis.stride / common, axis.cover_step);
@@ -100,17 +105,19 @@ class Planner {
   }
 
  private:
-  int64_t per_axis(const char* name, const std::vector<int64_t>& values, int index) const {
+  int64_t per_axis(const char* name, const std::vector<int64_t>& values, int index,
+                   int64_t most = kLargestArgument) const {
     if (values.size() != 1 && values.size() != rank_) {
       check_.fail(name, " must hold one value, or one for each of ", rank_, " axes, got ",
                   Listed{values});
     }
-    return in_range(name, values[values.size() == 1 ? 0 : index], 1);
+    return in_range(name, values[values.size() == 1 ? 0 : index], 1, most);
   }
 
-  int64_t in_range(const char* name, int64_t value, int64_t least) const {
-    if (value < least || value > kLargestArgument) {
-      check_.fail(name, " must be from ", least, " to ", kLargestArgument, ", got ", value);
+  int64_t in_range(const char* name, int64_t value, int64_t least,
+                   int64_t most = kLargestArgument) const {
+    if (value < least || value > most) {
+      check_.fail(name, " must be from ", least, " to ", most, ", got ", value);
     }
     return value;
   }
