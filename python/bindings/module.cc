@@ -8,6 +8,7 @@
 #include "cpu/slow_paths.h"
 #include "cpu/target.h"
 #include "halfulp/runtime.h"
+#include "paddle/ops.h"
 
 namespace halfulp::python {
 namespace {
@@ -58,6 +59,7 @@ NB_MODULE(_native, module) {
   bind_pool(module);
   bind_movers(module);
   bind_elementwise(module);
+  module.def("add_paddle_kernels", phi::add_kernels);
 }
 
 }  // namespace halfulp::python
