@@ -6,22 +6,8 @@ import halfulp
 from exactness import assert_same_bits
 from framework_calls import SHAPE, converted, each_call, first, gradient_args
 from halfulp.testing import _oracle as oracle
-from samples import BFLOAT16, FLOAT16, channels_last, each_half, hurtful
-
-
-def to_paddle(array):
-    """Keeps the order of axes in memory."""
-    order = np.argsort(array.strides, kind="stable")[::-1]
-    dense = np.ascontiguousarray(array.transpose(order))
-    tensor = paddle.to_tensor(dense.view(np.uint16) if array.dtype == BFLOAT16 else dense)
-    return tensor.transpose(np.argsort(order).tolist())
-
-
-def to_numpy(tensor):
-    if isinstance(tensor, tuple):
-        return tuple(map(to_numpy, tensor))
-    array = tensor.numpy()
-    return array.view(BFLOAT16) if tensor.dtype == paddle.bfloat16 else array
+from paddle_modes import to_numpy, to_paddle
+from samples import FLOAT16, channels_last, each_half, hurtful
 
 
 @each_half
