@@ -5,6 +5,9 @@ array of the same kind. Gradients flow through the framework's autograd; `halful
 without one.
 """
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from . import _native, grad
 from ._ops import allclose, cast, eye, frame, isclose, lgamma, masked_select, pad
 from ._pool import (
@@ -50,3 +53,10 @@ __all__ = [
     "max_pool3d",
     "pad",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`halfulp.torch` and `halfulp.paddle` import their framework, so they wait for first use."""
+    if name in ("paddle", "torch"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

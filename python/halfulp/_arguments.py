@@ -8,7 +8,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class _IntegerArray(Protocol):
 Array: TypeAlias = Any
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | _IntegerArray
 
-_LIMIT = 2**63
+_LEAST, _MOST = -(2**63), 2**63 - 1
 
 # By their numbers in C++.
 DATA_FORMATS = {"ncl": 0, "nlc": 1, "nchw": 2, "nhwc": 3, "ncdhw": 4, "ndhwc": 5}
@@ -44,13 +44,15 @@ def unwrapped(value: Any) -> Any:
 
 def integer(op: str, name: str, value: Any) -> int:
     if type(value) is not int:
+        if type(value).__name__ == "SymInt":  # A size that torch.export keeps symbolic.
+            return cast(int, value)
         value = unwrapped(value)
         if isinstance(value, bool) or not isinstance(value, SupportsIndex):
             raise TypeError(refusal(op, name, "an integer", value))
-        value = value.__index__()
-    if not -_LIMIT <= value < _LIMIT:
+        value = int(value.__index__())
+    if not _LEAST <= value <= _MOST:
         raise ValueError(refusal(op, name, "within 64 bits", value))
-    return int(value)
+    return value  # type: ignore[no-any-return]
 
 
 def items(value: Any) -> Sequence[Any]:
@@ -60,13 +62,17 @@ def items(value: Any) -> Sequence[Any]:
     return value if isinstance(value, (tuple, list, range)) else (value,)
 
 
-def integers(op: str, name: str, value: Any, *, may_be_empty: bool = False) -> list[int]:
-    if type(value) is int and -_LIMIT <= value < _LIMIT:
-        return [value]
-    result = [
-        item if type(item) is int and -_LIMIT <= item < _LIMIT else integer(op, name, item)
-        for item in items(value)
-    ]
+def integers(op: str, name: str, value: Any, may_be_empty: bool = False) -> tuple[int, ...]:
+    # The usual spellings come first, as they are much of the time of a small call.
+    if type(value) is int and _LEAST <= value <= _MOST:
+        return (value,)
+    if type(value) in (tuple, list) and value:
+        for item in value:
+            if type(item) is not int or not _LEAST <= item <= _MOST:
+                break
+        else:
+            return tuple(value)
+    result = tuple([integer(op, name, item) for item in items(value)])
     if not result and not may_be_empty:
         raise ValueError(refusal(op, name, "one integer or more", value))
     return result

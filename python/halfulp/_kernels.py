@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _native
 
-KERNELS: list["Kernel"] = []
+KERNELS: dict[str, "Kernel"] = {}
 
 
 class Kernel:
@@ -38,7 +38,20 @@ class Kernel:
         self.saves = saves
         # The same with one more result, which speeds up the backward pass.
         self.for_training = for_training
-        KERNELS.append(self)
+        # How many of the results are the caller's.
+        self.visible = len(returns)
+        if for_training:
+            for_training.visible = self.visible
+        self.is_gradient = arrays[0] == "grad_out"
+        # The name of the op's plainest forward kernel.
+        self.family = "max_pool" if name.startswith("max_pool") else name.removesuffix("_backward")
+        KERNELS[name] = self
+
+
+def spatial_axes(rank: int, data_format: int) -> range:
+    """Of an array of this rank, for a data format by its number in C++."""
+    count, is_channels_last = data_format // 2 + 1, data_format % 2
+    return range(rank - count - is_channels_last, rank - is_channels_last)
 
 
 def _backward(name: str, saved: tuple[str, ...], parameters: tuple[str, ...] = ()) -> Kernel:
@@ -47,25 +60,25 @@ def _backward(name: str, saved: tuple[str, ...], parameters: tuple[str, ...] = (
 
 _POOL = (
     "int data_format",
-    "int[] kernel_size",
-    "int[] stride",
-    "int[] padding",
+    "SymInt[] kernel_size",
+    "SymInt[] stride",
+    "SymInt[] padding",
     "int[] dilation",
     "bool same_padding",
     "bool ceil_mode",
-    "int[] output_size",
+    "SymInt[] output_size",
     "bool exclusive",
     "int? divisor_override",
 )
-_PAD = ("int[] pad", "int mode", "Scalar value", "int? data_format")
-_FRAME = ("int frame_length", "int hop_length", "int axis")
+_PAD = ("SymInt[] pad", "int mode", "Scalar value", "int? data_format")
+_FRAME = ("SymInt frame_length", "SymInt hop_length", "int axis")
 _CAST = ("int x_dtype", "int dtype")
 _CLOSE = ("float rtol", "float atol", "bool equal_nan")
 
 AVG_POOL_BACKWARD = _backward("avg_pool_backward", (), _POOL)
 MAX_POOL_BACKWARD = _backward("max_pool_backward", ("x",), _POOL)
 MAX_POOL_BACKWARD_FROM_INDICES = _backward("max_pool_backward_from_indices", ("indices",), _POOL)
-_FROM_WINNERS = _backward("max_pool_backward_from_winners", ("winners",), _POOL)
+MAX_POOL_BACKWARD_FROM_WINNERS = _backward("max_pool_backward_from_winners", ("winners",), _POOL)
 PAD_BACKWARD = _backward("pad_backward", (), _PAD)
 FRAME_BACKWARD = _backward("frame_backward", (), _FRAME)
 LGAMMA_BACKWARD = _backward("lgamma_backward", ("x",))
@@ -79,7 +92,7 @@ def _max_pool(name: str, results: int, backward: Kernel, saved: int) -> Kernel:
         ("x",),
         _POOL,
         returns=(*returns, "Tensor"),
-        backward=_FROM_WINNERS,
+        backward=MAX_POOL_BACKWARD_FROM_WINNERS,
         saves=(-1,),
     )
     return Kernel(
@@ -102,5 +115,5 @@ LGAMMA = Kernel("lgamma", ("x",), backward=LGAMMA_BACKWARD, saves=(0,))
 MASKED_SELECT = Kernel("masked_select", ("x", "mask"), backward=MASKED_SELECT_BACKWARD, saves=(1,))
 ISCLOSE = Kernel("isclose", ("x", "y"), _CLOSE)
 ALLCLOSE = Kernel("allclose", ("x", "y"), _CLOSE, returns=("bool",))
-EYE = Kernel("eye", ("like",), ("int num_rows", "int num_columns", "int k", "int dtype"))
+EYE = Kernel("eye", ("like",), ("SymInt num_rows", "SymInt num_columns", "SymInt k", "int dtype"))
 CAST = Kernel("cast", ("x",), _CAST, backward=_backward("cast_backward", (), _CAST))

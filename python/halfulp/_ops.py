@@ -1,5 +1,6 @@
 """The ops other than pooling."""
 
+from collections.abc import Mapping
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from . import _arguments as arguments
 from . import _kernels as kernels
 from . import _options as options
-from ._adapters import adapter_of, dtype_of, run
+from ._adapters import adapter_of, dtype_of, dtypes_of, run
 from ._arguments import Array, Integers
 
 _DEFAULT_LIKE = np.empty((), np.float32)
@@ -87,6 +88,13 @@ def allclose(
     return bool(_compare("allclose", kernels.ALLCLOSE, x, y, rtol, atol, equal_nan))
 
 
+def _dtype(op: str, dtype: Any, array: Array, dtypes: Mapping[Any, int]) -> int:
+    """The number of a dtype, which is quickest to find if it is of the array's own framework."""
+    if type(dtype) is type(array.dtype) and dtype in dtypes:
+        return dtypes[dtype]
+    return arguments.dtype(op, dtype)
+
+
 def eye(
     num_rows: SupportsIndex,
     num_columns: SupportsIndex | None = None,
@@ -101,9 +109,10 @@ def eye(
     NumPy array, by default of float32.
     """
     like = _DEFAULT_LIKE if like is None else like
-    adapter = adapter_of("eye", "like", like)
-    code = adapter.dtypes[like.dtype] if dtype is None else arguments.dtype("eye", dtype)
-    if code not in adapter.dtypes.values():
+    dtypes = dtypes_of("eye", "like", like)
+    code = dtypes[like.dtype] if dtype is None else _dtype("eye", dtype, like, dtypes)
+    if code not in dtypes.values():
+        adapter = adapter_of("eye", "like", like)
         allowed = f"one of {adapter.dtype_names()} for a {adapter.kind}"
         raise TypeError(arguments.refusal("eye", "dtype", allowed, dtype))
     rows = arguments.integer("eye", "num_rows", num_rows)
@@ -121,6 +130,5 @@ def cast(x: Array, dtype: Any) -> Array:
 
     `dtype` is a name, or any framework's dtype. The gradient is cast back.
     """
-    return run(
-        "cast", kernels.CAST, (x,), (dtype_of("cast", "x", x), arguments.dtype("cast", dtype))
-    )
+    dtypes = dtypes_of("cast", "x", x)
+    return run("cast", kernels.CAST, (x,), (dtypes[x.dtype], _dtype("cast", dtype, x, dtypes)))

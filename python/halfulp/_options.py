@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from . import _arguments as arguments
-from . import _native
-from ._arguments import Integers, refusal
+from ._arguments import Integers, flag, integer, integers, refusal
+from ._native import KEEP_LENGTH
 
 Padding: TypeAlias = Integers | Sequence[Integers] | str
 OutputSize: TypeAlias = Integers | Sequence[int | None] | None
@@ -14,6 +14,11 @@ _RANKS = {"1": 1, "2": 2, "3": 3}  # By the digit in an op's name.
 _POOL_FORMATS = {
     rank: {name: code for name, code in arguments.DATA_FORMATS.items() if len(name) == rank + 2}
     for rank in (1, 2, 3)
+}
+# As the docs spell them, by the digit in an op's name.
+_USUAL_FORMATS = {
+    str(rank): {name.upper(): code for name, code in formats.items()}
+    for rank, formats in _POOL_FORMATS.items()
 }
 _SAME_PADDING = {"valid": 0, "same": 1}
 # By their numbers in C++.
@@ -28,19 +33,27 @@ _PAD_MODES = {
 }
 
 
-def _padding_widths(op: str, padding: Any, rank: int, channels_last: bool) -> list[int]:
-    if type(padding) is int:
-        return arguments.integers(op, "padding", padding)
+def _pool_format(op: str, data_format: Any) -> int:
+    if type(data_format) is str and (code := _USUAL_FORMATS[op[-2]].get(data_format)) is not None:
+        return code
+    formats = _POOL_FORMATS[_RANKS[op[-2]]]
+    return arguments.choice(op, "data_format", data_format, formats, upper=True)
+
+
+def _padding_widths(op: str, padding: Any, layout: int) -> tuple[int, ...]:
+    if type(padding) is tuple and padding and type(padding[0]) is type(padding[-1]) is int:
+        return integers(op, "padding", padding)
+    rank, channels_last = _RANKS[op[-2]], layout % 2 == 1
     entries = [arguments.unwrapped(entry) for entry in arguments.items(padding)]
     if not any(isinstance(entry, (tuple, list)) for entry in entries):
-        return arguments.integers(op, "padding", entries)
-    pairs = [arguments.integers(op, "padding", entry) for entry in entries]
-    if len(pairs) == rank + 2 and pairs[0] == pairs[-1 if channels_last else 1] == [0, 0]:
+        return integers(op, "padding", entries)
+    pairs = [integers(op, "padding", entry) for entry in entries]
+    if len(pairs) == rank + 2 and pairs[0] == pairs[-1 if channels_last else 1] == (0, 0):
         pairs = pairs[1:-1] if channels_last else pairs[2:]
     if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
         allowed = f"{rank} pairs, or {rank + 2} with zeros for the batch and the channels"
         raise ValueError(refusal(op, "padding", allowed, padding))
-    return [width for pair in pairs for width in pair]
+    return tuple([width for pair in pairs for width in pair])
 
 
 def fixed_pool(
@@ -54,37 +67,41 @@ def fixed_pool(
     exclusive: Any = True,
     divisor_override: Any = None,
 ) -> tuple[Any, ...]:
-    rank = _RANKS[op[-2]]
-    layout = arguments.choice(op, "data_format", data_format, _POOL_FORMATS[rank], upper=True)
-    is_named = isinstance(padding, str)
-    if divisor_override is not None:
-        divisor_override = arguments.integer(op, "divisor_override", divisor_override)
+    layout = _pool_format(op, data_format)
+    is_same = False
+    if type(padding) is int:
+        padding = () if padding == 0 else integers(op, "padding", padding)
+    elif isinstance(padding, str):
+        is_same = bool(arguments.choice(op, "padding", padding, _SAME_PADDING, upper=True))
+        padding = ()
+    else:
+        padding = _padding_widths(op, padding, layout)
     return (
         layout,
-        arguments.integers(op, "kernel_size", kernel_size),
-        [] if stride is None else arguments.integers(op, "stride", stride, may_be_empty=True),
-        [] if is_named else _padding_widths(op, padding, rank, layout % 2 == 1),
-        arguments.integers(op, "dilation", dilation),
-        is_named and bool(arguments.choice(op, "padding", padding, _SAME_PADDING, upper=True)),
-        arguments.flag(op, "ceil_mode", ceil_mode),
-        [],
-        arguments.flag(op, "exclusive", exclusive),
-        divisor_override,
+        integers(op, "kernel_size", kernel_size),
+        () if stride is None else integers(op, "stride", stride, True),
+        padding,
+        () if type(dilation) is int and dilation == 1 else integers(op, "dilation", dilation),
+        is_same,
+        ceil_mode is not False and flag(op, "ceil_mode", ceil_mode),
+        (),
+        exclusive is True or flag(op, "exclusive", exclusive),
+        None if divisor_override is None else integer(op, "divisor_override", divisor_override),
     )
 
 
 def adaptive_pool(op: str, output_size: Any, data_format: Any) -> tuple[Any, ...]:
-    layout = arguments.choice(
-        op, "data_format", data_format, _POOL_FORMATS[_RANKS[op[-2]]], upper=True
-    )
-    keep = _native.KEEP_LENGTH
-    sizes = [
-        keep if size is None else max(arguments.integer(op, "output_size", size), keep + 1)
-        for size in arguments.items(output_size)
-    ]
+    layout = _pool_format(op, data_format)
+    sizes = []
+    for size in (output_size,) if type(output_size) is int else arguments.items(output_size):
+        if size is None:
+            sizes.append(KEEP_LENGTH)
+        else:
+            size = integer(op, "output_size", size)
+            sizes.append(size if size != KEEP_LENGTH else size + 1)  # Which is refused too.
     if not sizes:
         raise ValueError(refusal(op, "output_size", "one size or more", output_size))
-    return layout, [], [], [], [], False, False, sizes, True, None
+    return layout, (), (), (), (), False, False, sizes, True, None
 
 
 def _pad_value(value: Any, dtype: int) -> int | float:
@@ -103,16 +120,16 @@ def pad(widths: Any, mode: Any, value: Any, data_format: Any, dtype: int) -> tup
         formats = arguments.DATA_FORMATS
         data_format = arguments.choice("pad", "data_format", data_format, formats, upper=True)
     return (
-        arguments.integers("pad", "pad", widths, may_be_empty=True),
+        integers("pad", "pad", widths, may_be_empty=True),
         arguments.choice("pad", "mode", mode, _PAD_MODES, upper=False),
-        _pad_value(value, dtype),
+        value if type(value) is float else _pad_value(value, dtype),
         data_format,
     )
 
 
 def frame(frame_length: Any, hop_length: Any, axis: Any) -> tuple[int, int, int]:
     return (
-        arguments.integer("frame", "frame_length", frame_length),
-        arguments.integer("frame", "hop_length", hop_length),
-        arguments.integer("frame", "axis", axis),
+        integer("frame", "frame_length", frame_length),
+        integer("frame", "hop_length", hop_length),
+        integer("frame", "axis", axis),
     )

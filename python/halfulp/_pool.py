@@ -9,7 +9,7 @@ from ._options import OutputSize, Padding, adaptive_pool, fixed_pool
 
 
 def _max_pool(op: str, x: Any, options: tuple[Any, ...], return_mask: bool) -> Any:
-    with_indices = flag(op, "return_mask", return_mask)
+    with_indices = return_mask is not False and flag(op, "return_mask", return_mask)
     return run(op, kernels.MAX_POOL_INDICES if with_indices else kernels.MAX_POOL, (x,), options)
 
 

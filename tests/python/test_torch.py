@@ -11,20 +11,7 @@ from halfulp import _native
 from halfulp._kernels import KERNELS
 from halfulp.testing import _oracle as oracle
 from samples import BFLOAT16, FLOAT16, channels_last, each_half, hurtful
-
-
-def to_torch(array):
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def to_numpy(tensor):
-    if isinstance(tensor, tuple):
-        return tuple(map(to_numpy, tensor))
-    if tensor.dtype == torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(BFLOAT16)
-    return tensor.detach().numpy()
+from torch_support import to_numpy, to_torch
 
 
 @each_half
@@ -95,13 +82,6 @@ def test_tensors_as_pytorch_makes_them():
         halfulp.max_pool2d(x.requires_grad_(), 2, 0)
 
 
-def test_a_second_derivative_is_refused_rather_than_wrong():
-    x = torch.ones(2, requires_grad=True)
-    (dx,) = torch.autograd.grad(halfulp.lgamma(x).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="differentiated again"):
-        dx.sum().backward()
-
-
 @each_call
 def test_ops_can_be_traced_with_fake_tensors(op, args):
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -113,7 +93,7 @@ def test_ops_can_be_traced_with_fake_tensors(op, args):
     x = to_torch(channels_last(hurtful(np.random.default_rng(0), SHAPE, FLOAT16, "normal")))
     tensors = {name: to_torch(value) for name, value in args.items() if name == "mask"}
     graph = make_fx(step, tracing_mode="fake")(x.requires_grad_(), tensors)
-    ours = {f"halfulp.{kernel.name}.default" for kernel in KERNELS}
+    ours = {f"halfulp.{name}.default" for name in KERNELS}
     assert sum(str(node.target) in ours for node in graph.graph.nodes) == 2
     assert_same_bits(to_numpy(graph(x, tensors)), to_numpy(step(x, tensors)))
 

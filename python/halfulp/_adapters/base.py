@@ -40,6 +40,13 @@ class Adapter(ABC):
     def scalar(self, value: float, like: Any) -> Any:
         """A 0-d float64 array on another array's device."""
 
+    @staticmethod
+    def run_unchecked(
+        kernel: Kernel, arrays: Sequence[Any], parameters: Sequence[Any], /
+    ) -> Sequence[Any] | None:
+        """A shortcut for `check` and `run` in the commonest calls. None for any other call."""
+        return None
+
     @abstractmethod
     def run(
         self, kernel: Kernel, arrays: Sequence[Any], parameters: Sequence[Any]

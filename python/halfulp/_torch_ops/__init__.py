@@ -1,0 +1,62 @@
+"""halfulp's kernels as PyTorch ops, which direct calls and the drop-in share.
+
+A call that nothing watches skips the dispatcher (`eager`). Any other goes through
+`torch.ops.halfulp` (`library`), whose rules for shapes, derivatives and vmap are registered here.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from .._kernels import KERNELS, Kernel
+from . import batching, derivatives, fake
+from .eager import run_plain
+from .launch import CODES, launch
+from .library import LIBRARY, OPS, as_returned, dispatch, hide_from_dynamo, split
+
+__all__ = ["CODES", "run", "run_plain", "run_watched"]
+
+# No window with sides up to this has more taps than 16 bits can number.
+_SMALL_KERNEL = 40
+
+
+def run_watched(
+    kernel: Kernel, tensors: Sequence[Any], parameters: Sequence[Any], order: Sequence[int] = ()
+) -> Sequence[Any]:
+    """Runs a kernel through the dispatcher."""
+    if kernel.for_training and tensors[0].requires_grad and torch.is_grad_enabled():
+        # The dtype of the winners of other windows depends on sizes that may be symbolic.
+        sizes = parameters[1]
+        if len(sizes) > 0 and all([size <= _SMALL_KERNEL for size in sizes]):  # noqa: C419
+            kernel = kernel.for_training
+    return dispatch(kernel, tensors, parameters, order)
+
+
+def run(
+    kernel: Kernel,
+    tensors: Sequence[Any],
+    parameters: Sequence[Any],
+    order: Sequence[int] = (),
+    keeps_x: bool = False,
+) -> Sequence[Any]:
+    """Runs a kernel by the quickest way that is open. See `run_plain` for the arguments."""
+    results = run_plain(kernel, tensors, parameters, order, keeps_x)
+    return run_watched(kernel, tensors, parameters, order) if results is None else results
+
+
+@hide_from_dynamo
+def _real_results(kernel: Kernel, *arguments: Any) -> Any:
+    return as_returned(launch(kernel, *split(kernel, arguments)))
+
+
+for _kernel in KERNELS.values():
+    _op = OPS[_kernel.name]
+    LIBRARY.impl(_op, partial(_real_results, _kernel), "CompositeExplicitAutograd")
+    if _kernel.backward or _kernel.is_gradient:
+        LIBRARY.impl(_op, partial(derivatives.record, _kernel), "Autograd", with_keyset=True)
+    else:
+        LIBRARY.impl(_op, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(_op, partial(fake.results, _kernel), lib=LIBRARY)
+    torch.library.register_vmap(_op, partial(batching.batched, _kernel), lib=LIBRARY)

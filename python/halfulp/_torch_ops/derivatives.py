@@ -1,0 +1,179 @@
+"""Derivatives of every order, in reverse and forward mode.
+
+An op's derivative at x is a linear map, and its backward kernel is that map's transpose. So the
+map gives both the op's tangent and the backward kernel's own gradient. Only lgamma's map varies
+with x.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.function import _SingleLevelFunction
+
+from .. import _kernels as kernels
+from .._kernels import Kernel
+from .library import OPS, as_returned, as_tuple, dispatch, hide_from_dynamo, split
+
+
+def save(
+    ctx: Any, kernel: Kernel, tensors: Sequence[Any], results: Sequence[Any], keeps_x: bool = False
+) -> None:
+    """Saves x or None, and then what the backward kernel takes."""
+    x = tensors[0] if keeps_x or kernel.family == "max_pool" else None
+    if kernel.saves:
+        (position,) = kernel.saves
+        ctx.save_for_backward(x, (*tensors, *results)[position])
+    else:
+        ctx.save_for_backward(x)
+    ctx.set_materialize_grads(False)  # Or integer results would get tensors of zeros.
+
+
+def gradient(
+    run: Callable[..., Sequence[Any]], call: tuple[Any, ...], dy: Any, x: Any, saved: Sequence[Any]
+) -> Any:
+    """The gradient for x of a forward call: (kernel, x's shape and strides, parameters, order)."""
+    kernel, layout, parameters, order = call
+    backward = kernel.backward
+    if backward is kernels.MAX_POOL_BACKWARD_FROM_WINNERS and torch.is_grad_enabled():
+        backward, saved = kernels.MAX_POOL_BACKWARD, (x,)  # Winners give no second derivative.
+    return run(backward, (dy, *saved), (*layout, *parameters), order)[0]
+
+
+def _at_maxima(direction: Any, positions: Any, parameters: Sequence[Any]) -> Any:
+    """`positions` is x, or its maxima's indices."""
+    if positions.is_floating_point():
+        _, positions = dispatch(kernels.MAX_POOL_INDICES, (positions.detach(),), parameters)
+    axes = kernels.spatial_axes(direction.ndim, parameters[0])
+
+    def flat(tensor: Any) -> Any:  # The vmap behind `is_grads_batched` has no `flatten`.
+        shape, first, end = tensor.shape, axes.start, axes.stop
+        return tensor.reshape(*shape[:first], math.prod(shape[first:end]), *shape[end:])
+
+    return flat(direction).gather(axes.start, flat(positions)).reshape(positions.shape)
+
+
+def _linear_map(family: str, direction: Any, saved: Sequence[Any], parameters: Any) -> Any:
+    """An op's derivative along a direction. `saved` is what its backward kernel takes after dy."""
+    if family == "max_pool":
+        return _at_maxima(direction, saved[0], parameters)
+    if family == "lgamma":
+        layout = saved[0].shape, saved[0].stride()
+        return dispatch(kernels.LGAMMA_BACKWARD, (direction, *saved), layout)[0]
+    if family == "pad":
+        widths, mode, _, data_format = parameters
+        parameters = widths, mode, 0.0, data_format
+    return dispatch(kernels.KERNELS[family], (direction, *saved), parameters)[0]
+
+
+def _lgamma_curvature(direction: Any, dy: Any, x: Any) -> Any:
+    """The derivative of dy * digamma(x) along a direction of x."""
+    return (direction.double() * dy.double() * torch.polygamma(1, x.double())).to(x.dtype)
+
+
+class _Recorded(_SingleLevelFunction):
+    """Works at one level of `torch.func`, as the autograd kernels of PyTorch's own ops do."""
+
+    @staticmethod
+    def _results(ctx: Any, call: tuple[Any, ...], tensors: Sequence[Any]) -> tuple[Any, ...]:
+        kernel, keyset, parameters, order, (backward_is_on, forward_is_on) = call
+        # `apply` has turned both modes off, but outer levels of `torch.func` still need them.
+        with (
+            torch.set_grad_enabled(backward_is_on),
+            _set_fwd_grad_enabled(forward_is_on),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            below = keyset & torch._C._after_autograd_keyset
+            results = as_tuple(OPS[kernel.name].redispatch(below, *tensors, *parameters, order))
+        ctx.call = kernel, (tensors[0].shape, tensors[0].stride()), parameters, order
+        ctx.mark_non_differentiable(*results[1:])
+        ctx.save_for_forward(*tensors)
+        return results
+
+    @staticmethod
+    def _primals(ctx: Any) -> list[Any]:
+        return [
+            torch._unpack_dual(t, 0)[0] if t.is_floating_point() else t for t in ctx.saved_tensors
+        ]
+
+
+class HalfulpOp(_Recorded):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *tensors: Any) -> tuple[Any, ...]:
+        results = _Recorded._results(ctx, call, tensors)
+        save(ctx, call[0], tensors, results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, dy: Any, *_: Any) -> tuple[Any, ...]:
+        dx = None
+        if dy is not None:
+            x, *saved = ctx.saved_tensors
+            dx = gradient(dispatch, ctx.call, dy, x, saved)
+        return None, dx, *[None] * (len(ctx.call[0].arrays) - 1)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, tangent: Any, *__: Any) -> tuple[Any, ...]:
+        kernel, _layout, parameters, _order = ctx.call
+        # Left off, it would drop the tangents of outer levels.
+        with _set_fwd_grad_enabled(True):
+            x, *others = _Recorded._primals(ctx)
+            saved = (x,) if kernel.family in ("max_pool", "lgamma") else others
+            result = _linear_map(kernel.family, tangent.to(x.dtype), saved, parameters)
+        return result, *[None] * (len(kernel.returns) - 1)
+
+
+class HalfulpGradient(_Recorded):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], dy: Any, *saved: Any) -> tuple[Any, ...]:
+        results = _Recorded._results(ctx, call, (dy, *saved))
+        ctx.save_for_backward(dy if call[0].family == "lgamma" else None, *saved)
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, direction: Any) -> tuple[Any, ...]:
+        kernel, _layout, parameters, _order = ctx.call
+        if kernel is kernels.MAX_POOL_BACKWARD_FROM_WINNERS:
+            raise NotImplementedError(f"halfulp::{kernel.name} has no derivative")
+        gradients: list[Any] = [None] * len(kernel.arrays)
+        if direction is None:
+            return None, *gradients
+        dy, *saved = ctx.saved_tensors
+        if ctx.needs_input_grad[1]:
+            gradients[0] = _linear_map(kernel.family, direction, saved, parameters[2:])
+        if saved and ctx.needs_input_grad[2]:  # Then it is x.
+            is_curved = kernel.family == "lgamma"
+            x = saved[0]
+            gradients[1] = _lgamma_curvature(direction, dy, x) if is_curved else torch.zeros_like(x)
+        return None, *gradients
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, dy_tangent: Any, x_tangent: Any = None) -> Any:
+        kernel, _layout, parameters, order = ctx.call
+        with _set_fwd_grad_enabled(True):
+            dy, *saved = _Recorded._primals(ctx)
+            direction = torch.zeros_like(dy) if dy_tangent is None else dy_tangent.to(dy.dtype)
+            (tangent,) = dispatch(kernel, (direction, *saved), parameters, order)
+            if kernel.family == "lgamma" and x_tangent is not None:
+                curvature = _lgamma_curvature(x_tangent, dy, saved[0])
+                # At a pole, the zeros that stand for no tangent have given NaN.
+                tangent = curvature if dy_tangent is None else tangent + curvature
+        return (tangent,)
+
+
+@hide_from_dynamo
+def record(kernel: Kernel, keyset: Any, *arguments: Any) -> Any:
+    """An op's autograd kernel.
+
+    `torch.library.register_autograd` would make one that drops forward-mode tangents, and that
+    `torch.func.grad` refuses.
+    """
+    tensors, parameters, order = split(kernel, arguments)
+    modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+    function: Any = HalfulpGradient if kernel.is_gradient else HalfulpOp
+    with enable_single_level_autograd_function():
+        return as_returned(function.apply((kernel, keyset, parameters, order, modes), *tensors))
