@@ -1,0 +1,104 @@
+"""The cost of a call on a tiny tensor: halfulp's against PyTorch's own, in microseconds.
+
+The second table is for float32 calls that `halfulp.torch.enable()` passes on.
+"""
+
+import argparse
+import statistics
+import timeit
+
+import torch
+import torch.nn.functional as F
+from rich.console import Console
+from rich.table import Table
+
+import halfulp
+
+CALLS_A_TURN = 200
+
+# Name, the input's shape, and the call in PyTorch's words and in halfulp's.
+ROWS = [
+    (name, (1, 2, *[4] * rank), f"F.{name}(x, 2)", f"halfulp.{name}(x, 2)")
+    for family in ("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool")
+    for rank in (1, 2, 3)
+    for name in [f"{family}{rank}d"]
+] + [
+    (name, (1, 2, 4, 4), theirs, ours)
+    for name, theirs, ours in [
+        (
+            "max_pool2d, tuples",
+            "F.max_pool2d(x, (3, 3), (2, 2), (1, 1))",
+            "halfulp.max_pool2d(x, (3, 3), (2, 2), (1, 1))",
+        ),
+        ("pad, constant", "F.pad(x, (1, 1, 1, 1))", "halfulp.pad(x, (1, 1, 1, 1))"),
+        (
+            "pad, reflect",
+            "F.pad(x, (1, 1, 1, 1), 'reflect')",
+            "halfulp.pad(x, (1, 1, 1, 1), 'reflect')",
+        ),
+        ("frame", "x.unfold(-1, 2, 1).mT.contiguous()", "halfulp.frame(x, 2, 1)"),
+        ("lgamma", "torch.lgamma(x)", "halfulp.lgamma(x)"),
+        ("masked_select", "torch.masked_select(x, mask)", "halfulp.masked_select(x, mask)"),
+        ("isclose", "torch.isclose(x, x)", "halfulp.isclose(x, x)"),
+        ("allclose", "torch.allclose(x, x)", "halfulp.allclose(x, x)"),
+        ("eye", "torch.eye(4, dtype=x.dtype)", "halfulp.eye(4, like=x)"),
+        ("cast", "x.to(torch.float32)", "halfulp.cast(x, torch.float32)"),
+    ]
+]
+
+
+def timer(statement, shape, dtype, requires_grad):
+    """A function that times one turn, in microseconds a call."""
+    x = torch.rand(shape, dtype=dtype).add(1).requires_grad_(requires_grad)
+    names = {"torch": torch, "F": F, "halfulp": halfulp, "x": x, "mask": x > 1.5}
+    turn = timeit.Timer(statement, globals=names).timeit
+    return lambda: turn(CALLS_A_TURN) / CALLS_A_TURN * 1e6
+
+
+def cells(first, second, rounds):
+    """Two calls' median times, taken in turn, and the median of their difference."""
+    pairs = [(first(), second()) for _ in range(rounds + 1)][1:]
+    theirs, ours = map(statistics.median, zip(*pairs, strict=True))
+    return f"{theirs:.1f}", f"{ours:.1f}", f"{statistics.median(b - a for a, b in pairs):+.1f}"
+
+
+def direct(name, shape, theirs, ours, requires_grad):
+    # PyTorch has this op in float32 only.
+    their_dtype = torch.float32 if name == "avg_pool3d" else torch.bfloat16
+    return (
+        timer(theirs, shape, their_dtype, requires_grad),
+        timer(ours, shape, torch.bfloat16, requires_grad),
+    )
+
+
+def passed_on(name, shape, theirs, ours, requires_grad):
+    turn = timer(theirs, shape, torch.float32, requires_grad)
+
+    def enabled_turn():
+        with halfulp.torch.enabled():
+            return turn()
+
+    return turn, enabled_turn
+
+
+def table(title, heading, contenders, rows, rounds):
+    columns = ["PyTorch", heading, "more"]
+    result = Table("op", *columns, *[f"{column}, grad" for column in columns], title=title)
+    for row in rows:
+        times = [cells(*contenders(*row, grad), rounds) for grad in (False, True)]
+        result.add_row(row[0], *times[0], *times[1])
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=31)
+    rounds = parser.parse_args().rounds
+    console = Console(width=120)
+    console.print(table("Direct calls, bfloat16", "halfulp", direct, ROWS, rounds))
+    replaced = [row for row in ROWS if row[0] not in ("frame", "cast")]
+    console.print(table("Calls passed on, float32", "enabled", passed_on, replaced, rounds))
+
+
+if __name__ == "__main__":
+    main()

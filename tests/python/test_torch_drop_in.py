@@ -1,0 +1,241 @@
+"""`halfulp.torch.enable()`: PyTorch's calls and rules, with halfulp's values."""
+
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
+
+from halfulp.testing import assert_correct, from_torch
+from halfulp.torch import counts, disable, enable, enabled
+from torch_calls import random_call
+from torch_support import CALLS, SHAPE, sample
+
+POOLS = [
+    f"{family}_pool{rank}d"
+    for family in ("max", "avg", "adaptive_max", "adaptive_avg")
+    for rank in (1, 2, 3)
+]
+REPLACED = [*POOLS, "pad", "frame", "lgamma", "masked_select", "isclose", "allclose", "eye"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    counts(reset=True)
+    yield
+    disable()
+
+
+def is_exact():
+    """PyTorch's own sum of these ones stalls."""
+    return F.adaptive_avg_pool3d(torch.ones(1, 8, 28, 28, dtype=torch.bfloat16), 2).eq(1).all()
+
+
+def test_switching():
+    assert not is_exact()
+    enable()
+    enable()
+    assert is_exact()
+    assert ThreadPoolExecutor().submit(is_exact).result()
+    with enabled(cuda=True):
+        assert is_exact()
+    assert is_exact()
+    disable()
+    disable()
+    assert not is_exact()
+    with pytest.raises(KeyError), enabled():
+        raise KeyError
+    assert not is_exact()
+    with pytest.raises(TypeError, match=r"^enable: cuda must be True or False"):
+        enable(cuda="no")
+
+
+def test_disable_restores_everything():
+    def state():
+        names = torch._C._dispatch_get_all_op_names()
+        tables = [torch._C._dispatch_dump_table(n) for n in sorted(names) if n.startswith("aten::")]
+        return tables, torch.compiler.config.cache_key_tag
+
+    before = state()
+    with enabled(cuda=True):
+        assert all(a != b for a, b in zip(state(), before, strict=True))
+        tag = ThreadPoolExecutor().submit(lambda: torch.compiler.config.cache_key_tag).result()
+        assert "halfulp" in tag
+    assert state() == before
+
+
+def test_one_line_is_enough_and_prints_nothing():
+    program = "import halfulp; halfulp.torch.enable()"
+    result = subprocess.run([sys.executable, "-Werror", "-c", program], capture_output=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
+
+
+def test_the_counter_tells_what_happened_to_each_call():
+    x = sample(SHAPE)
+    with enabled():
+        nn.MaxPool2d(2)(x)
+        F.max_pool2d(x, 2)
+        F.avg_pool1d(x[0], 2)
+        torch.eye(2, dtype=torch.float16)
+        F.max_pool2d(x.float().requires_grad_(), 2)
+        torch.eye(2)
+        F.pad(x, (-1, 1, 0, 0), "circular")
+        F.avg_pool2d(x, 2, divisor_override=-1)
+        F.avg_pool2d(x.to("meta"), 2)
+        torch.lgamma(x.view(*[1] * 8, -1))
+        torch.lgamma(x, out=torch.empty_like(x))
+        torch.lgamma(TwoTensor(x, x))
+        with torch.autocast("cpu"):
+            F.pad(x, (1, 1, 1, 1), "reflect")
+    F.max_pool2d(x, 2)
+    taken, passed_on = counts(reset=True)
+    assert taken == {"max_pool2d": 2, "avg_pool2d": 1, "eye": 1}
+    assert passed_on == {
+        ("max_pool2d", "dtype float32"): 1,
+        ("eye", "dtype float32"): 1,
+        ("pad", "circular cropping"): 1,
+        ("avg_pool2d", "arguments"): 1,
+        ("avg_pool2d", "device meta"): 1,
+        ("lgamma", "rank"): 1,
+        ("lgamma", "out="): 1,
+        ("lgamma", "tensor subclass"): 1,
+        ("pad", "autocast"): 1,
+    }
+    assert counts() == ({}, {})
+
+
+@pytest.mark.parametrize("op", REPLACED)
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.full)])
+def test_the_harness_finds_each_op_rounded(op, dtype):
+    with enabled():
+        assert_correct(op, from_torch(op), dtype=dtype, level="rounded")
+    assert counts().taken
+
+
+def outcome(function, tensors, args):
+    """The error, or the results and the gradient. Only the results' strides are PyTorch's."""
+    try:
+        results = function(*tensors, **args)
+    except Exception as error:
+        return (type(error), str(error)), []
+    results = list(results) if isinstance(results, tuple) else [torch.as_tensor(results)]
+    # No rule fixes the strides of axes that are never stepped along.
+    layouts = [
+        (y.shape, y.requires_grad, [s for n, s in zip(y.shape, y.stride(), strict=True) if n > 1])
+        for y in results
+        if y.numel() > 0
+    ]
+    # PyTorch's own gradient writes out of bounds if a dilated window has no tap in the data.
+    if results[0].requires_grad and "dilation" not in args:
+        dy = torch.arange(results[0].numel()).remainder(5).view(results[0].shape)
+        try:
+            results += torch.autograd.grad(results[0], tensors[0], dy.to(results[0].dtype))
+        except RuntimeError as error:
+            layouts.append(str(error))
+    return layouts, results
+
+
+def in_float32(x):
+    storage = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage()).float()
+    return storage.as_strided(x.shape, x.stride()).requires_grad_(x.requires_grad)
+
+
+def random_calls(count, dtype):
+    rng = np.random.default_rng(count)
+    calls = [random_call(rng, dtype) for _ in range(count)]
+    for _, tensors, _ in calls[::2]:
+        tensors[0].requires_grad_()
+    # PyTorch leaves parts of a cropped circular padding unwritten.
+    return [call for call in calls if call[2].get("mode") != "circular" or min(call[2]["pad"]) >= 0]
+
+
+@pytest.mark.parametrize("count", [3000, pytest.param(20000, marks=pytest.mark.full)])
+def test_random_calls_keep_their_errors_shapes_and_strides(count):
+    calls = random_calls(count, torch.float16)
+    with enabled():
+        ours = [outcome(*call) for call in calls]
+    assert counts().taken.total() > count / 2
+    for (function, tensors, args), (layouts, results) in zip(calls, ours, strict=True):
+        if function is F.avg_pool3d:
+            if "not implemented for" in str(layouts):  # Passed on, to a kernel that is missing.
+                assert args.get("divisor_override") == -1 or tensors[0].numel() == 0
+                continue
+            tensors = [in_float32(x) for x in tensors]
+        expected_layouts, expected = outcome(function, tensors, args)
+        assert layouts == expected_layouts, (function, tensors[0].stride(), args)
+        # These are sums of small whole numbers, which PyTorch gets right too.
+        if "avg" not in function.__name__ and function is not torch.lgamma:
+            assert all(map(torch.equal, results, expected)), (function, tensors, args)
+
+
+def test_other_dtypes_keep_their_bits():
+    calls = random_calls(600, torch.float32)
+    with enabled():
+        passed_on = [outcome(*call) for call in calls]
+    assert not counts().taken
+    for call, (layouts, results) in zip(calls, passed_on, strict=True):
+        expected_layouts, expected = outcome(*call)
+        assert layouts == expected_layouts
+        for y, expected_y in zip(results, expected, strict=True):
+            assert y.detach().numpy().tobytes() == expected_y.detach().numpy().tobytes()
+
+
+def test_other_kinds_of_tensor_still_work():
+    x = sample(SHAPE)
+    nested = torch.nested.nested_tensor([x[0, 0], x[0, 0, :2]], layout=torch.jagged)
+    with warnings.catch_warnings(action="ignore"):
+        quantized = torch.quantize_per_tensor(x.float(), 0.1, 0, torch.quint8)
+    calls = [
+        lambda: F.max_pool2d(quantized, 2).dequantize(),
+        lambda: F.adaptive_avg_pool2d(quantized, 1).dequantize(),
+        lambda: F.max_pool2d(x.float().to_mkldnn(), 2).to_dense(),
+        lambda: F.avg_pool2d(x.float().to_mkldnn(), 2).to_dense(),
+        lambda: nested.lgamma().values(),
+        lambda: F.max_pool2d(TwoTensor(x, x), 2).a,
+        lambda: F.pad(torch._neg_view(x), (1, 1)),
+        lambda: F.pad(torch._efficientzerotensor(2, dtype=x.dtype), (1, 1), value=1),
+        lambda: torch.eye(2, dtype=x.dtype, requires_grad=True, device="cpu"),
+        lambda: torch.func.functionalize(lambda x: F.max_pool2d(x.clone().add_(1), 2))(x),
+    ]
+    expected = [call() for call in calls]
+    with enabled():
+        assert all(torch.equal(call(), y) for call, y in zip(calls, expected, strict=True))
+
+
+def test_changes_in_place_that_pytorch_allows():
+    leaf = sample(SHAPE).abs().requires_grad_()
+    with enabled():
+        for name in ("global", "constant", "circular"):
+            x = leaf.clone()
+            y = CALLS[name].in_pytorch(x)
+            x.zero_()
+            y.mul_(1)
+            dy = sample(y.shape)
+            CALLS[name].assert_gradient(torch.autograd.grad(y, leaf, dy)[0], dy, leaf)
+        x = leaf.clone()
+        assert x.lgamma_() is x
+        CALLS["lgamma"].assert_result(x, leaf)
+        dy = sample(SHAPE, 1)
+        CALLS["lgamma"].assert_gradient(torch.autograd.grad(x, leaf, dy)[0], dy, leaf)
+        with pytest.raises(RuntimeError, match="leaf Variable"):
+            leaf.lgamma_()
+
+
+def test_two_processes_average_their_gradients(tmp_path):
+    script = Path(__file__).with_name("torch_data_parallel.py")
+    workers = [
+        subprocess.Popen([sys.executable, script, str(rank), tmp_path / "rendezvous"])
+        for rank in range(2)
+    ]
+    try:
+        assert [worker.wait(300) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()

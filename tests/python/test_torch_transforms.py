@@ -1,0 +1,185 @@
+"""Direct calls, and PyTorch's own with halfulp enabled, under PyTorch's modes and transforms."""
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
+
+import halfulp
+from exactness import assert_same_bits
+from halfulp.testing import _oracle as oracle
+from torch_support import CALLS, SHAPE, each_call, sample, to_numpy
+
+pytestmark = pytest.mark.filterwarnings("error:.*batching rule")  # Of vmap's slow fallback.
+
+
+def assert_both_ways(call, function):
+    x = sample(SHAPE).requires_grad_()
+    y = function(x)
+    dy = sample(y.shape, 1)
+    call.assert_result(y, x)
+    y.backward(dy)
+    call.assert_gradient(x.grad, dy, x)
+
+
+@each_call
+def test_eager(route, call):
+    assert_both_ways(call, route(call))
+
+
+@each_call
+def test_under_a_mode(route, call):
+    with FlopCounterMode(display=False):
+        assert_both_ways(call, route(call))
+
+
+@each_call
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing(route, call, reentrant):
+    assert_both_ways(call, lambda x: checkpoint(route(call), x, use_reentrant=reentrant))
+
+
+@each_call
+def test_inference_mode(route, call):
+    parameter = torch.nn.Parameter(sample(SHAPE))
+    with torch.inference_mode():
+        for x in (sample(SHAPE), parameter):
+            call.assert_result(route(call)(x), x)
+
+
+@each_call
+def test_autocast(route, call):
+    function = route(call)
+    with torch.autocast("cpu"):
+        if function is call.in_pytorch and call in (CALLS["avg3d"], CALLS["reflect"]):
+            x = sample(SHAPE)
+            assert torch.equal(function(x), function(x.float()))
+            assert function(x).dtype == torch.float32
+        else:
+            assert_both_ways(call, function)
+
+
+@each_call
+def test_func_grad_and_vjp(route, call):
+    function, x = route(call), sample(SHAPE)
+    y, pull_back = torch.func.vjp(function, x)
+    dy = sample(y.shape, 1)
+    call.assert_result(y, x)
+    call.assert_gradient(pull_back(dy)[0], dy, x)
+    call.assert_gradient(torch.func.grad(lambda x: (function(x) * dy).sum())(x), dy, x)
+
+
+@each_call
+@pytest.mark.parametrize("axis", [0, 2])
+def test_vmap(route, call, axis):
+    function, xs = route(call), sample((3, *SHAPE))
+    mapped = torch.vmap(function, in_dims=axis)
+    leaves = xs.movedim(0, axis).requires_grad_()
+    ys = mapped(leaves)
+    dys = sample(ys.shape, 1)
+    (outside,) = torch.autograd.grad(ys, leaves, dys)
+    inside = torch.vmap(torch.func.grad(lambda x, dy: (function(x) * dy).sum()))(xs, dys)
+    for x, y, dy, *gradients in zip(xs, ys, dys, inside, outside.movedim(axis, 0), strict=True):
+        call.assert_result(y, x)
+        for dx in gradients:
+            call.assert_gradient(dx, dy, x)
+
+
+def test_vmap_of_ops_without_a_gradient_and_of_the_highest_rank():
+    xs, y = sample((3, 5)), sample((4, 5), 1)
+    expected = torch.stack([halfulp.isclose(x, y, 1) for x in xs])
+    assert torch.equal(torch.vmap(lambda x: halfulp.isclose(x, y, 1))(xs), expected)
+    with halfulp.torch.enabled():
+        assert torch.equal(torch.vmap(lambda x: x.isclose(y, 1))(xs), expected)
+    assert torch.equal(torch.vmap(lambda x: halfulp.eye(2, like=x))(xs)[2], torch.eye(2))
+    assert torch.equal(torch.vmap(lambda x: halfulp.cast(x, "float64"))(xs), xs.double())
+    deep = xs.view(3, *[1] * 7, 5)
+    assert torch.equal(torch.vmap(halfulp.lgamma)(deep).view(3, 5), halfulp.lgamma(xs))
+
+
+def test_vmap_refuses_what_one_sample_would():
+    xs = sample((3, 5))
+    for function, message in [
+        (lambda x: halfulp.pad(x, (1, 1, 1, 1)), "^pad: pad must"),
+        (lambda x: halfulp.frame(x, 2, 1, axis=-2), "^frame: axis"),
+        (lambda x: halfulp.max_pool1d(x, 2), "^max_pool1d: "),
+        (lambda x: halfulp.masked_select(x, x > 0), "^masked_select: vmap"),
+        (lambda x: halfulp.allclose(x, x), "^allclose: one bool"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            torch.vmap(function)(xs)
+
+
+def assert_derivative(call, result, direction, x):
+    """`result` is the op's derivative at x, along a direction."""
+    if call.op == "lgamma":
+        call.assert_gradient(result, direction, x)
+    elif "max" in call.op:
+        _, indices = getattr(oracle, call.op)(to_numpy(x), **call.args, return_mask=True)
+        planes = to_numpy(direction).reshape(*SHAPE[:2], 1, -1)
+        assert_same_bits(to_numpy(result), np.take_along_axis(planes, indices, -1))
+    else:
+        linear = call.args | {"value": 0} if call.op == "pad" else call.args
+        call._replace(args=linear).assert_result(result, direction)
+
+
+@each_call
+def test_double_backward(route, call):
+    x, direction = sample(SHAPE).requires_grad_(), sample(SHAPE, 2)
+    y = route(call)(x)
+    dy = sample(y.shape, 1).requires_grad_()
+    (dx,) = torch.autograd.grad(y, x, dy, create_graph=True)
+    call.assert_gradient(dx, dy, x)
+    assert_derivative(call, torch.autograd.grad(dx, dy, direction)[0], direction, x)
+
+
+@pytest.mark.parametrize("name", ["max", "avg", "reflect", "select"])
+def test_the_second_derivative_of_a_linear_op_is_zero_as_in_pytorch(route, name):
+    call, leaf = CALLS[name], sample(SHAPE).requires_grad_()
+    x = leaf * 2 if route(call) is call.in_pytorch else leaf
+    (dx,) = torch.autograd.grad(route(call)(x).sum(), leaf, create_graph=True)
+    assert not torch.autograd.grad(dx.sum(), leaf)[0].any()
+
+
+@each_call
+def test_forward_mode(route, call):
+    x, direction = sample(SHAPE), sample(SHAPE, 2)
+    assert_derivative(call, torch.func.jvp(route(call), (x,), (direction,))[1], direction, x)
+    with forward_ad.dual_level(), torch.no_grad():
+        y, tangent = forward_ad.unpack_dual(route(call)(forward_ad.make_dual(x, direction)))
+    call.assert_result(y, x)
+    assert_derivative(call, tangent, direction, x)
+
+
+SMALL_CALLS = {
+    "max": lambda x: halfulp.max_pool1d(x, 2, 1),
+    "max, channels last": lambda x: halfulp.max_pool1d(x, 2, data_format="NLC", return_mask=True)[
+        0
+    ],
+    "avg": lambda x: halfulp.avg_pool1d(x, 2, 1, 1),
+    "pad": lambda x: halfulp.pad(x, (1, 2), value=3),
+    "frame": lambda x: halfulp.frame(x, 2, 1),
+    "lgamma": halfulp.lgamma,
+    "select": lambda x: halfulp.masked_select(x, torch.tensor([True, False, True])),
+    "cast": lambda x: halfulp.cast(x, "float64"),
+    "gradient of lgamma": lambda x: halfulp.grad.lgamma(x * x, x),
+    "gradient of max": lambda x: halfulp.grad.max_pool1d(x[:, 1:], x, 2, 1),
+}
+
+
+@pytest.mark.parametrize("function", SMALL_CALLS.values(), ids=SMALL_CALLS)
+def test_every_mix_of_modes_agrees_with_finite_differences(function):
+    x = torch.tensor([[0.7, 2.1, 1.3], [3.2, 0.9, 1.8]], dtype=torch.float64, requires_grad=True)
+    modes = {"check_batched_grad": True}
+    assert torch.autograd.gradcheck(function, x, check_forward_ad=True, **modes)
+    assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True, **modes)
+
+    def loss(x):
+        return function(x * x).pow(2).sum()
+
+    expected = torch.autograd.functional.hessian(loss, x)
+    for outer in (torch.func.jacfwd, torch.func.jacrev):
+        for inner in (torch.func.jacfwd, torch.func.jacrev):
+            torch.testing.assert_close(outer(inner(loss))(x), expected)
