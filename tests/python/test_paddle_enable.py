@@ -243,6 +243,14 @@ def test_wrong_dtypes_and_vast_results_are_exceptions():
     assert_network(eager, network, BFLOAT16)
 
 
+@pytest.mark.full
+def test_a_length_past_32_bits():
+    padded = functional.pad(paddle.ones([3], "bfloat16"), [2**31 - 1, 1], value=2.0)
+    assert padded.shape == [2**31 + 3]
+    last = padded.as_strided([5], [1], offset=2 * (2**31 - 2))
+    assert to_numpy(last).tolist() == [2, 1, 1, 1, 2]
+
+
 def test_threads_may_call_at_once():
     x = sample(BFLOAT16)
     with ThreadPoolExecutor(4) as pool:

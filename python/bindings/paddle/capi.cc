@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <string>
@@ -18,6 +19,12 @@ struct CApi::Attribute {
 
   alignas(16) std::array<std::byte, 48> storage;
   unsigned index;
+};
+
+// As common::DDim.
+struct CApi::Shape {
+  std::array<int64_t, 9> lengths;
+  int rank;
 };
 
 // As common::ErrorSummary.
@@ -52,6 +59,12 @@ std::optional<std::span<CTensor* const>> CApi::tensors_at(CKernelContext* contex
   if (attribute.index == Attribute::kTensors)
     return *static_cast<const std::vector<CTensor*>*>(value);
   return std::nullopt;
+}
+
+void CApi::resize(CTensor* tensor, const Dims& shape) const {
+  Shape theirs{{}, shape.size()};
+  std::ranges::copy(shape, theirs.lengths.begin());
+  resize_(tensor, theirs);
 }
 
 const CApi& capi(const char* library) {

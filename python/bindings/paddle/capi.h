@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "halfulp/array.h"
+
 // The C interface to PHI, Paddle's kernel library. It is looked up in the running Paddle, so that
 // halfulp builds without Paddle's headers and loads without its libraries.
 namespace halfulp::phi {
@@ -66,6 +68,9 @@ class CApi {
   [[nodiscard]] std::optional<std::span<CTensor* const>> tensors_at(CKernelContext* context,
                                                                     size_t index) const;
 
+  // The C interface's own function for this cuts each length to 32 bits.
+  void resize(CTensor* tensor, const Dims& shape) const;
+
  private:
   struct Symbol {
     void* address;
@@ -84,6 +89,9 @@ class CApi {
   struct Attribute;
   const Attribute& (*attribute_at_)(CKernelContext*,
                                     size_t index) = find("_ZNK3phi13KernelContext6AttrAtB5cxx11Em");
+  struct Shape;
+  CTensor& (*resize_)(CTensor*,
+                      const Shape&) = find("_ZN3phi11DenseTensor6ResizeERKN6common4DDimE");
   struct ErrorSummary;
   void (*construct_error_)(void*, const ErrorSummary&, const char* file, int line) =
       find("_ZN6common7enforce13EnforceNotMetC1ERKNS_12ErrorSummaryEPKci");
@@ -135,7 +143,6 @@ class CApi {
   Method<int64_t, CTensor> tensor_size = find("PD_TensorGetElementCount");
   Method<int64_t, CTensor> tensor_rank = find("PD_TensorGetNumDims");
   Method<int64_t, CTensor, size_t> tensor_length = find("PD_TensorGetDim");
-  Method<void, CTensor, int64_t, const int64_t*> set_tensor_shape = find("PD_TensorSetDims");
   Method<void*, CDeviceContext, CTensor*, size_t, CDType> allocate =
       find("PD_DeviceContextAllocateTensor");
 };

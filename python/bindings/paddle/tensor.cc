@@ -44,6 +44,7 @@ std::vector<int64_t> Tensor::lengths() const {
 }
 
 ConstView Tensor::view(const Dims& as) const {
+  check_size(as);
   // An empty tensor may have no memory, and Paddle throws if it is asked for that.
   const void* data = size() == 0 ? nullptr : capi().tensor_data(tensor_, nullptr);
   return {data, dtype(), as, contiguous_strides(as)};
@@ -66,12 +67,16 @@ int64_t Tensor::integer(int64_t i) const {
   return static_cast<int64_t>(std::fmax(std::fmin(number(i), 0x1p53), -0x1p53));
 }
 
-void Tensor::resize(const Dims& shape) const {
-  capi().set_tensor_shape(tensor_, shape.size(), shape.begin(), nullptr);
+void Tensor::check_size(const Dims& as) const {
+  const Checks check("halfulp");
+  check.result_shape(as);
+  if (element_count(as) != size()) {
+    check.fail("Paddle gave a tensor the shape ", Listed{lengths()}, ", which does not fit ", as);
+  }
 }
 
 View Tensor::allocate(DType dtype, const Dims& as) const {
-  Checks("halfulp").result_shape(as);
+  check_size(as);
   void* data = capi().allocate(device_, tensor_, 0, c_dtype_from(dtype), nullptr);
   return {data, dtype, as, contiguous_strides(as)};
 }

@@ -31,11 +31,14 @@ class Tensor {
   [[nodiscard]] int64_t integer(int64_t i) const;
 
   // An output comes with the shape that Paddle has inferred, which may have unknown lengths.
-  void resize(const Dims& shape) const;
+  void resize(const Dims& shape) const { capi().resize(tensor_, shape); }
   // Gives an output memory, or keeps what it has, and views it as `view` does.
   [[nodiscard]] View allocate(DType dtype, const Dims& as) const;
 
  private:
+  // Paddle infers some shapes in 32 bits, and memory must not be indexed by other lengths.
+  void check_size(const Dims& as) const;
+
   CDeviceContext* device_;
   CTensor* tensor_;
 };
