@@ -1,12 +1,12 @@
 """The cost of a call on a tiny tensor: halfulp's against PyTorch's own, in microseconds.
 
-The second table is for float32 calls that `halfulp.torch.enable()` passes on.
+The other tables are for PyTorch's own calls, which `halfulp.torch.enable()` passes on or takes.
 """
 
 import argparse
-import statistics
 import timeit
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from rich.console import Console
@@ -14,7 +14,7 @@ from rich.table import Table
 
 import halfulp
 
-CALLS_A_TURN = 200
+CALLS_A_TURN = 50
 
 # Name, the input's shape, and the call in PyTorch's words and in halfulp's.
 ROWS = [
@@ -48,18 +48,11 @@ ROWS = [
 
 
 def timer(statement, shape, dtype, requires_grad):
-    """A function that times one turn, in microseconds a call."""
+    """A function that times a few turns, and gives the best in microseconds a call."""
     x = torch.rand(shape, dtype=dtype).add(1).requires_grad_(requires_grad)
     names = {"torch": torch, "F": F, "halfulp": halfulp, "x": x, "mask": x > 1.5}
-    turn = timeit.Timer(statement, globals=names).timeit
-    return lambda: turn(CALLS_A_TURN) / CALLS_A_TURN * 1e6
-
-
-def cells(first, second, rounds):
-    """Two calls' median times, taken in turn, and the median of their difference."""
-    pairs = [(first(), second()) for _ in range(rounds + 1)][1:]
-    theirs, ours = map(statistics.median, zip(*pairs, strict=True))
-    return f"{theirs:.1f}", f"{ours:.1f}", f"{statistics.median(b - a for a, b in pairs):+.1f}"
+    turns = timeit.Timer(statement, globals=names).repeat
+    return lambda: min(turns(3, CALLS_A_TURN)) / CALLS_A_TURN * 1e6
 
 
 def direct(name, shape, theirs, ours, requires_grad):
@@ -71,33 +64,46 @@ def direct(name, shape, theirs, ours, requires_grad):
     )
 
 
-def passed_on(name, shape, theirs, ours, requires_grad):
-    turn = timer(theirs, shape, torch.float32, requires_grad)
-
+def while_enabled(turn):
     def enabled_turn():
         with halfulp.torch.enabled():
             return turn()
 
-    return turn, enabled_turn
+    return enabled_turn
+
+
+def passed_on(name, shape, theirs, ours, requires_grad):
+    turn = timer(theirs, shape, torch.float32, requires_grad)
+    return turn, while_enabled(turn)
+
+
+def taken(name, shape, theirs, ours, requires_grad):
+    off, on = direct(name, shape, theirs, theirs, requires_grad)
+    return off, while_enabled(on)
 
 
 def table(title, heading, contenders, rows, rounds):
+    """Each call's best time. The rounds go over all calls, so a slow spell spoils none of them."""
+    timers = [[*contenders(*row, False), *contenders(*row, True)] for row in rows]
+    best = np.min([[[turn() for turn in row] for row in timers] for _ in range(rounds)], axis=0)
     columns = ["PyTorch", heading, "more"]
     result = Table("op", *columns, *[f"{column}, grad" for column in columns], title=title)
-    for row in rows:
-        times = [cells(*contenders(*row, grad), rounds) for grad in (False, True)]
-        result.add_row(row[0], *times[0], *times[1])
+    for row, times in zip(rows, best, strict=True):
+        cells = [(f"{a:.1f}", f"{b:.1f}", f"{b - a:+.1f}") for a, b in times.reshape(2, 2)]
+        result.add_row(row[0], *cells[0], *cells[1])
     return result
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--rounds", type=int, default=21)
     rounds = parser.parse_args().rounds
+    torch.set_num_threads(1)  # PyTorch would wake a second thread for some of these.
     console = Console(width=120)
     console.print(table("Direct calls, bfloat16", "halfulp", direct, ROWS, rounds))
     replaced = [row for row in ROWS if row[0] not in ("frame", "cast")]
     console.print(table("Calls passed on, float32", "enabled", passed_on, replaced, rounds))
+    console.print(table("Calls taken, bfloat16", "enabled", taken, replaced, rounds))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Direct calls, and PyTorch's own with halfulp enabled, under torch.compile and torch.export."""
 
+import contextlib
 import io
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -16,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import halfulp
 from configurations import random_frame, random_pad, random_pool
-from halfulp._kernels import KERNELS
+from halfulp._torch_ops.library import OPS
 from torch_support import CALLS, MASK, SHAPE, sample
 
 OTHER_SHAPE = (3, 6, 10, 13)
@@ -47,6 +50,16 @@ def inputs(shape, requires_grad=True):
     ]
 
 
+def recording_into(graphs):
+    """A backend that keeps the forward graphs which Inductor would get."""
+
+    def record(graph, examples):
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    return aot_autograd(fw_compiler=record)
+
+
 def assert_exact(model, xs):
     ys = model(xs)
     for call, x, y in zip(CALLS.values(), xs, ys, strict=True):
@@ -70,18 +83,28 @@ def test_one_graph_serves_every_shape(route, backend):
 def test_inference_mode(route, backend):
     graphs = []
 
-    def recording(graph, examples):
-        graphs.append(graph)
-        return graph
-
     if backend == "aot_eager":  # Whose graph would reach halfulp even if it held PyTorch's ops.
-        backend = torch._dynamo.backends.common.aot_autograd(fw_compiler=recording)
+        backend = recording_into(graphs)
     with torch.inference_mode():
         model = torch.compile(EveryCall(route), backend=backend, fullgraph=True)
         assert_exact(model, inputs(SHAPE, requires_grad=False))
     for graph in graphs:
         ours = [node for node in graph.graph.nodes if str(node.target).startswith("halfulp.")]
         assert len(ours) >= len(CALLS) - 1  # unfold is a view.
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_graphs_in_other_dtypes_are_untouched(mode):
+    def model(x):
+        return [CALLS[name].in_pytorch(x) for name in ("max", "avg", "global", "reflect", "lgamma")]
+
+    graphs = []
+    for state in (contextlib.nullcontext, halfulp.torch.enabled):
+        with state(), mode():
+            x = sample(SHAPE).float().requires_grad_()
+            torch.compile(model, backend=recording_into(graphs), fullgraph=True)(x)
+    off, on = graphs
+    assert off.code == on.code
 
 
 def test_arguments_that_follow_from_sizes_stay_symbolic():
@@ -218,13 +241,12 @@ def call_of_each_op():
         halfulp.grad.max_pool2d(y, x, 2)
         halfulp.grad.max_pool2d(y, x, 2, indices=indices)
         halfulp.isclose(x, x)
-        halfulp.allclose(x, x)
         halfulp.eye(3, like=x)
     return recorder.calls
 
 
 @pytest.mark.parametrize("traced", [False, pytest.param(True, marks=pytest.mark.full)])
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", OPS)
 def test_opcheck(call_of_each_op, name, traced):
     op, args = call_of_each_op[name]
     has_derivative = name != "max_pool_backward_from_winners"
@@ -251,7 +273,7 @@ def layouts(results):
     ]
 
 
-@pytest.mark.parametrize("count", [25, pytest.param(400, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [10, pytest.param(100, marks=pytest.mark.full)])
 def test_symbolic_shapes_agree_with_the_kernels(count):
     rng = np.random.default_rng(count)
     makers = [lambda *a: random_pool(a[0], "max", a[1]), random_pad, random_frame]

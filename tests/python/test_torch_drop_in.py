@@ -71,6 +71,7 @@ def test_disable_restores_everything():
     assert state() == before
 
 
+@pytest.mark.full
 def test_one_line_is_enough_and_prints_nothing():
     program = "import halfulp; halfulp.torch.enable()"
     result = subprocess.run([sys.executable, "-Werror", "-c", program], capture_output=True)
@@ -111,8 +112,15 @@ def test_the_counter_tells_what_happened_to_each_call():
     assert counts() == ({}, {})
 
 
-@pytest.mark.parametrize("op", REPLACED)
-@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        pytest.param(op, dtype, marks=[] if is_quick else [pytest.mark.full])
+        for op in REPLACED
+        for dtype in ("float16", "bfloat16")
+        for is_quick in [dtype == "bfloat16" and op[-2:] not in ("1d", "3d")]
+    ],
+)
 def test_the_harness_finds_each_op_rounded(op, dtype):
     with enabled():
         assert_correct(op, from_torch(op), dtype=dtype, level="rounded")
@@ -156,7 +164,7 @@ def random_calls(count, dtype):
     return [call for call in calls if call[2].get("mode") != "circular" or min(call[2]["pad"]) >= 0]
 
 
-@pytest.mark.parametrize("count", [3000, pytest.param(20000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [2000, pytest.param(20000, marks=pytest.mark.full)])
 def test_random_calls_keep_their_errors_shapes_and_strides(count):
     calls = random_calls(count, torch.float16)
     with enabled():

@@ -106,7 +106,6 @@ def test_vmap_refuses_what_one_sample_would():
         (lambda x: halfulp.frame(x, 2, 1, axis=-2), "^frame: axis"),
         (lambda x: halfulp.max_pool1d(x, 2), "^max_pool1d: "),
         (lambda x: halfulp.masked_select(x, x > 0), "^masked_select: vmap"),
-        (lambda x: halfulp.allclose(x, x), "^allclose: one bool"),
     ]:
         with pytest.raises(ValueError, match=message):
             torch.vmap(function)(xs)

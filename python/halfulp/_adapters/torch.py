@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import _torch_ops
-from .._kernels import ALLCLOSE, ISCLOSE, Kernel
+from .._kernels import Kernel
 from .base import Adapter
 
 
@@ -32,8 +32,6 @@ class _TorchAdapter(Adapter):
     def run(
         self, kernel: Kernel, arrays: Sequence[Any], parameters: Sequence[Any]
     ) -> Sequence[Any]:
-        if kernel is ALLCLOSE and torch.compiler.is_compiling():  # A graph holds no bool op.
-            return [_torch_ops.run_watched(ISCLOSE, arrays, parameters)[0].all().item()]
         return _torch_ops.run_watched(kernel, arrays, parameters)
 
 

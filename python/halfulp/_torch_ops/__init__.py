@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._kernels import KERNELS, Kernel
+from .._kernels import ALLCLOSE, ISCLOSE, KERNELS, Kernel
 from . import batching, derivatives, fake
 from .eager import run_plain
 from .launch import CODES, launch
@@ -26,6 +26,8 @@ def run_watched(
     kernel: Kernel, tensors: Sequence[Any], parameters: Sequence[Any], order: Sequence[int] = ()
 ) -> Sequence[Any]:
     """Runs a kernel through the dispatcher."""
+    if kernel is ALLCLOSE:
+        return [dispatch(ISCLOSE, tensors, parameters)[0].all().item()]
     if kernel.for_training and tensors[0].requires_grad and torch.is_grad_enabled():
         # The dtype of the winners of other windows depends on sizes that may be symbolic.
         sizes = parameters[1]
@@ -51,8 +53,8 @@ def _real_results(kernel: Kernel, *arguments: Any) -> Any:
     return as_returned(launch(kernel, *split(kernel, arguments)))
 
 
-for _kernel in KERNELS.values():
-    _op = OPS[_kernel.name]
+for _name, _op in OPS.items():
+    _kernel = KERNELS[_name]
     LIBRARY.impl(_op, partial(_real_results, _kernel), "CompositeExplicitAutograd")
     if _kernel.backward or _kernel.is_gradient:
         LIBRARY.impl(_op, partial(derivatives.record, _kernel), "Autograd", with_keyset=True)

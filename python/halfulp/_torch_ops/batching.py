@@ -71,8 +71,6 @@ def batched(kernel: Kernel, info: Any, axes: Sequence[Any], *arguments: Any) -> 
     tensors, parameters, order = split(kernel, arguments)
     if kernel is kernels.EYE:
         return dispatch(kernel, tensors, parameters, order)[0], None
-    if kernel is kernels.ALLCLOSE:
-        raise ValueError("allclose: one bool cannot be mapped by vmap; use isclose(...).all()")
     if kernel is kernels.MASKED_SELECT and axes[1] is not None:
         raise ValueError("masked_select: vmap cannot map mask, since the results' sizes may differ")
     tensors = [

@@ -111,10 +111,10 @@ def _order_of(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
 def results(kernel: Kernel, *arguments: Any) -> Any:
     tensors, parameters, order = split(kernel, arguments)
     x = tensors[0]
-    if kernel is kernels.MASKED_SELECT or kernel is kernels.ALLCLOSE:
+    if kernel is kernels.MASKED_SELECT:
         context = torch.library.get_ctx()
-        if kernel is kernels.ALLCLOSE or context is None:
-            raise RuntimeError(f"{kernel.name}: the result depends on data, which x does not have")
+        if context is None:
+            raise RuntimeError("masked_select: the size of the result needs data, which x lacks")
         return x.new_empty(context.new_dynamic_size())
     plans = planned(kernel, [(t.shape, t.stride(), t.dtype) for t in tensors], parameters)
     shape = _result_shape(kernel, tensors, parameters)

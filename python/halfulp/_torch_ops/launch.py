@@ -1,7 +1,7 @@
 """Hands tensors to a native kernel, which gets its results and scratch from PyTorch's allocator."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -28,7 +28,8 @@ def describe(tensor: Any) -> tuple[Any, ...]:
     return address, code, tensor.shape, tensor.stride(), device, stream
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+@lru_cache(1024)
+def dense_strides(shape: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:
     """`order` lists the axes from the outermost in memory to the innermost."""
     strides = [1] * len(shape)
     stride = 1
@@ -54,8 +55,8 @@ def _allocate_beside(
 
 def _allocate_in_order(
     allocate: Allocate,
-    order: Sequence[int],
-    shape: Sequence[int],
+    order: tuple[int, ...],
+    shape: tuple[int, ...],
     strides: Sequence[int],
     code: int,
 ) -> tuple[Any, ...]:
@@ -67,7 +68,7 @@ def _allocate_in_order(
 def allocator(like: Any, order: Sequence[int]) -> Allocate:
     """Allocates on a tensor's device, in this order of axes, or if it is empty in the kernel's."""
     allocate: Allocate = _allocate_on_cpu if like.is_cpu else partial(_allocate_beside, like)
-    return partial(_allocate_in_order, allocate, order) if order else allocate
+    return partial(_allocate_in_order, allocate, tuple(order)) if order else allocate
 
 
 def launch(

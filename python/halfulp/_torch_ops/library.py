@@ -18,14 +18,13 @@ def _define(kernel: Kernel) -> Any:
     tags = [torch.Tag.pt2_compliant_tag]
     if kernel is MASKED_SELECT:
         tags.append(torch.Tag.dynamic_output_shape)
-    if kernel is ALLCLOSE:
-        tags.append(torch.Tag.data_dependent_output)
     schema = f"{kernel.name}({', '.join(arguments)}) -> ({', '.join(kernel.returns)})"
     LIBRARY.define(schema, tags=tags)
     return getattr(torch.ops.halfulp, kernel.name).default
 
 
-OPS = {name: _define(kernel) for name, kernel in KERNELS.items()}
+# No graph can hold an op that returns a bool.
+OPS = {name: _define(kernel) for name, kernel in KERNELS.items() if kernel is not ALLCLOSE}
 
 
 def dispatch(

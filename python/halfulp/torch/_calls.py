@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 from .. import _kernels as kernels
 from .._native import MAX_RANK
 from .._torch_ops import CODES, run
+from .._torch_ops.launch import describe
 from . import _orders as orders
 
 # By their numbers in C++.
@@ -30,45 +32,49 @@ def _require(condition: Any, reason: str = "arguments") -> None:
 
 
 def check_tensor(tensor: Any, devices: Sequence[str]) -> None:
-    device = "cpu" if tensor.is_cpu else tensor.device.type
-    _require(device in devices, f"device {device}")
-    _require(tensor.layout is torch.strided and not tensor.is_nested, "not strided")
-    _require(tensor.ndim <= MAX_RANK, "rank")
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    # These have rules for PyTorch's ops only. The compiler's own subclasses take any op.
-    _require(
-        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        or type(tensor).__module__.startswith("torch._subclasses."),
-        "tensor subclass",
-    )
+    if not tensor.is_cpu and tensor.device.type not in devices:
+        raise Declined(f"device {tensor.device.type}")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise Declined("not strided")
+    if tensor.ndim > MAX_RANK:
+        raise Declined("rank")
+    while is_functorch_wrapped_tensor(tensor):
+        tensor = get_unwrapped(tensor)
+    # A subclass may have rules for PyTorch's ops only. The compiler's own take any op.
+    kind = type(tensor)
+    if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        _require(kind.__module__.startswith("torch._subclasses."), "tensor subclass")
 
 
-def _check_sizes_are_known(x: Any) -> None:
-    if type(x) is not torch.Tensor:
-        known = all(isinstance(size, int) or size.node.hint is not None for size in x.shape)
-        _require(known, "size depends on data")
+def _check_known(sizes: Sequence[Any]) -> None:
+    """The checks here cannot branch on a size that a compiler will learn only from the data."""
+    for size in sizes:
+        if type(size) is not int and size.node.hint is None:
+            raise Declined("size depends on data")
 
 
 def _check_spatial(x: Any, rank: int) -> None:
     """Channels and `rank` spatial axes, none of them empty, after an optional batch axis."""
-    _require(x.ndim - rank in (1, 2), "rank")
-    _check_sizes_are_known(x)
-    _require(0 not in x.shape[-rank - 1 :], "empty")
+    shape = tuple(x.shape)
+    if len(shape) - rank not in (1, 2):
+        raise Declined("rank")
+    _check_known(shape)
+    if 0 in shape[-rank - 1 :]:
+        raise Declined("empty")
 
 
 def _pool_order(x: Any, rank: int) -> Sequence[int]:
-    return orders.suggested(x) if x.ndim == rank + 2 else orders.contiguous(x.ndim)
+    return orders.suggested(x) if x.ndim == rank + 2 else orders.CONTIGUOUS[rank + 1]
 
 
 def _window(x: Any, rank: int, kernel: Any, stride: Any, padding: Any) -> tuple[Any, ...]:
-    """The first four parameters of a pooling kernel, and each axis's number of taps."""
+    """The first four parameters of a pooling kernel."""
     _check_spatial(x, rank)
     _require(len(kernel) in (1, rank) and len(padding) in (1, rank))
-    taps = list(kernel) * (rank // len(kernel))
-    widths = list(padding) * (rank // len(padding))
-    _require(all(2 * width <= count for width, count in zip(widths, taps, strict=True)))
-    return 2 * rank - 2, taps, stride, padding
+    for axis in range(rank):
+        if 2 * padding[axis % len(padding)] > kernel[axis % len(kernel)]:
+            raise Declined("arguments")
+    return 2 * rank - 2, kernel, stride, padding
 
 
 def max_pool(
@@ -110,65 +116,65 @@ def avg_pool(
 ) -> Any:
     window = _window(x, rank, kernel_size, stride, padding)
     if rank == 3:
-        _require(all(taps <= size for taps, size in zip(window[1], x.shape[-3:], strict=True)))
+        for axis, size in enumerate(x.shape[-3:]):
+            _require(kernel_size[axis % len(kernel_size)] <= size)
     parameters = (*window, (), False, ceil_mode, (), not count_include_pad, divisor_override)
-    order = orders.contiguous(x.ndim) if rank == 3 else _pool_order(x, rank)
+    order = orders.CONTIGUOUS[x.ndim] if rank == 3 else _pool_order(x, rank)
     return run(kernels.AVG_POOL, (x,), parameters, order, True)[0]
 
 
 def _adaptive(x: Any, rank: int, output_size: Any) -> tuple[Any, ...]:
     _check_spatial(x, rank)
-    _require(len(output_size) == rank and all(size > 0 for size in output_size))
+    _require(len(output_size) == rank)
+    _check_known(output_size)
     return 2 * rank - 2, (), (), (), (), False, False, output_size, True, None
 
 
 def adaptive_max_pool(rank: int, x: Any, output_size: Any) -> Any:
     parameters = _adaptive(x, rank, output_size)
-    order = orders.contiguous(x.ndim) if rank == 3 else _pool_order(x, rank)
+    order = orders.CONTIGUOUS[x.ndim] if rank == 3 else _pool_order(x, rank)
     return tuple(run(kernels.MAX_POOL_INDICES, (x,), parameters, order)[:2])
 
 
 def adaptive_avg_pool(rank: int, x: Any, output_size: Any) -> Any:
     parameters = _adaptive(x, rank, output_size)
     # PyTorch takes a mean then, which lets x change in place before the backward pass.
-    is_global = all(size == 1 for size in output_size)
-    order = orders.contiguous(x.ndim) if rank == 3 and not is_global else _pool_order(x, rank)
+    is_global = output_size == [1] * rank
+    order = orders.CONTIGUOUS[x.ndim] if rank == 3 and not is_global else _pool_order(x, rank)
     return run(kernels.AVG_POOL, (x,), parameters, order, not is_global)[0]
 
 
-def _autocast_widens(x: Any, op: str) -> bool:
-    device = x.device.type
+def _autocast_widens(x: Any, mode: str, rank: int) -> bool:
+    """Autocast's rule is for the op that PyTorch's `pad` would have called."""
+    device = "cpu" if x.is_cpu else "cuda"
     return torch.is_autocast_enabled(device) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        op, f"Autocast{device.upper()}"
+        f"{_PAD_OPS[mode]}{rank}d", f"Autocast{device.upper()}"
     )
 
 
 def pad(x: Any, widths: Any, mode: str = "constant", value: float | None = None) -> Any:
-    rank = len(widths) // 2
-    _require(mode in _PAD_MODES and len(widths) % 2 == 0 and rank <= x.ndim)
-    _check_sizes_are_known(x)
-    _require(
-        all(isinstance(w, int) or w.node.hint is not None for w in widths), "size depends on data"
-    )
-    axes = list(zip(reversed(x.shape), widths[::2], widths[1::2], strict=False))
-    _require(all(size + before + after > 0 for size, before, after in axes), "empty")
+    rank, shape = len(widths) // 2, x.shape
+    _require(mode in _PAD_MODES and len(widths) % 2 == 0 and rank <= len(shape))
+    _check_known(widths)
     if mode == "constant":
-        _require(all(size + min(before, 0) + min(after, 0) >= 0 for size, before, after in axes))
+        _check_known(shape)
         _require(any(width > 0 for width in widths), "nothing to add")
         _require(not value or not torch.finfo(x.dtype).max < abs(value) < math.inf)
-        order = orders.suggested(x)
     else:
         _require(not value and 1 <= rank <= 3)
         _check_spatial(x, rank)
-        if mode == "circular":
-            _require(all(width >= 0 for width in widths), "circular cropping")
-            _require(all(before <= size and after <= size for size, before, after in axes))
-            order = orders.contiguous(x.ndim)
-        else:
-            _require(not _autocast_widens(x, f"{_PAD_OPS[mode]}{rank}d"), "autocast")
-            if mode == "reflect":
-                _require(all(before < size and after < size for size, before, after in axes))
-            order = orders.suggested(x)
+        _require(mode == "circular" or not _autocast_widens(x, mode, rank), "autocast")
+    for axis in range(rank):
+        size, before, after = shape[-1 - axis], widths[2 * axis], widths[2 * axis + 1]
+        _require(size + before + after > 0, "empty")
+        if mode == "constant":
+            _require(size + before >= 0 and size + after >= 0)
+        elif mode == "reflect":
+            _require(before < size and after < size)
+        elif mode == "circular":
+            _require(before >= 0 and after >= 0, "circular cropping")
+            _require(before <= size and after <= size)
+    order = orders.CONTIGUOUS[len(shape)] if mode == "circular" else orders.suggested(x)
     parameters = widths, _PAD_MODES[mode], 0.0 if value is None else value, None
     return run(kernels.PAD, (x,), parameters, order, mode in _PAD_OPS)[0]
 
@@ -182,9 +188,9 @@ def unfold_backward(dy: Any, shape: Any, axis: int, size: int, step: int) -> Any
 
 
 def _elementwise_order(*tensors: Any) -> Sequence[int]:
-    if max(tensor.ndim for tensor in tensors) > 1:
+    if tensors[0].ndim > 1 or tensors[-1].ndim > 1:
         for tensor in tensors:
-            _check_sizes_are_known(tensor)
+            _check_known(tensor.shape)
     return orders.elementwise(*tensors)
 
 
@@ -219,10 +225,19 @@ def allclose(x: Any, y: Any, *options: Any) -> Any:
     return run(kernels.ALLCLOSE, (x, y), _tolerances(x, y, *options))[0]
 
 
-def eye(like: Any, rows: int, columns: int | None = None) -> Any:
-    parameters = rows, rows if columns is None else columns, 0, CODES[like.dtype]
-    return run(kernels.EYE, (like,), parameters)[0]
+def eye(out: Any, rows: int, columns: int) -> Any:
+    """Every `torch.eye` ends here, with a new empty `out` unless the caller gave one."""
+    _require(out.numel() == 0, "out=")
+
+    def allocate(shape: Sequence[int], strides: Sequence[int], code: int) -> tuple[Any, int]:
+        return out, out.resize_(shape).data_ptr()
+
+    return kernels.EYE.native(allocate, describe(out), rows, columns, 0, CODES[out.dtype])[0]
 
 
-def with_out(*_: Any, **__: Any) -> Any:
+# Their second argument is a tensor too.
+BINARY = {masked_select, isclose, allclose}
+
+
+def with_out(*_: Any) -> Any:
     raise Declined("out=")

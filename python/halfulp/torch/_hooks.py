@@ -1,7 +1,7 @@
 """Puts halfulp into PyTorch's dispatcher, and takes it out again.
 
-Going through Python costs a call about 5 microseconds each time, so the hooks are placed for a call
-that is passed on to meet only one:
+Going through Python costs a call 5 to 10 microseconds each time, so the hooks are placed for a call
+that is passed on to meet only one wherever that can be done:
 
 - A composite op is hooked as a whole. Hooking a device's key would stop the compiler from taking
   it apart, in every dtype.
@@ -51,8 +51,7 @@ _DIFFERENTIABLE: dict[str, _Kernel] = {
 # A compiled graph keeps PyTorch's form of these.
 _EAGER_ONLY: dict[str, _Kernel] = {
     "allclose": calls.allclose,
-    "eye": calls.eye,
-    "eye.m": calls.eye,
+    "eye.m_out": calls.eye,
     "lgamma.out": calls.with_out,
     "masked_select.out": calls.with_out,
 }
@@ -76,19 +75,14 @@ def _overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
-def _take(take: _Kernel, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+def _take(take: _Kernel, arguments: Sequence[Any]) -> Any:
     """Runs a half-precision call on halfulp, or raises."""
     if torch.compiler.is_exporting():  # The program stays free of halfulp, so it runs anywhere.
         raise Declined("torch.export")
-    if take is calls.eye:
-        if options.get("pin_memory") or options.get("layout") not in (None, torch.strided):
-            raise Declined("arguments")
-        like = torch.empty(1, dtype=options.get("dtype"), device=options.get("device"))
-        arguments = like, *arguments
-    for argument in arguments[:2]:
-        if isinstance(argument, torch.Tensor):
-            calls.check_tensor(argument, _devices)
     x = arguments[0]
+    calls.check_tensor(x, _devices)
+    if take in calls.BINARY:
+        calls.check_tensor(arguments[1], _devices)
     if x.requires_grad and torch._C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.AutogradCPU):
         # Inside another op's kernel, where nothing may be recorded.
         with torch.no_grad():
@@ -106,13 +100,11 @@ def _hook(op: str, take: _Kernel, onward: _Kernel, drops_key: bool) -> _Kernel:
             keyset = keyset.remove(_BACKEND_SELECT)
         if _thread.is_passing:
             return onward(keyset, *arguments, **options)
-        if is_factory:
-            reason = options.get("dtype") or torch.get_default_dtype()
-        else:
-            reason = arguments[0].dtype
+        own_arguments = (options["out"], *arguments) if is_factory else arguments
+        reason = own_arguments[0].dtype
         if reason in _HALVES:
             try:
-                result = _take(take, arguments, options)
+                result = _take(take, own_arguments)
             except Declined as declined:
                 (reason,) = declined.args
             except ValueError:
@@ -134,7 +126,7 @@ def _original(op: str, key: str) -> _Kernel:
     return get_kernel(f"aten::{op}", key).call_boxed
 
 
-def _past_inner_hook(op: str, composite: _Kernel) -> _Kernel:
+def _max_pool_past_inner_hook(op: str, composite: _Kernel) -> _Kernel:
     """PyTorch's 2d or 3d max pool. On ordinary tensors that is the first result of a hooked op."""
     inner = f"{op}_with_indices"
     kernels = {}
@@ -156,7 +148,7 @@ def _hooks(devices: Sequence[str]) -> Iterator[tuple[str, str, _Kernel]]:
     for op, take in _COMPOSITE.items():
         onward = composite = _original(op, "CPU")
         if op in ("max_pool2d", "max_pool3d"):
-            onward = _past_inner_hook(op, composite)
+            onward = _max_pool_past_inner_hook(op, composite)
         yield op, "CompositeImplicitAutograd", _hook(op, take, onward, False)
         # vmap has its own copy of the composite.
         yield op, "FuncTorchBatched", _hook(op, take, _original(op, "FuncTorchBatched"), False)
@@ -166,10 +158,7 @@ def _hooks(devices: Sequence[str]) -> Iterator[tuple[str, str, _Kernel]]:
         # A compiler that traces in inference mode meets neither of the other two.
         yield op, "Python", _hook(op, take, _original(op, "Python"), False)
     for op, take in (_DIFFERENTIABLE | _EAGER_ONLY).items():
-        if take is calls.eye:  # Its own kernel here finds the device.
-            yield op, "BackendSelect", _hook(op, take, _original(op, "BackendSelect"), False)
-        else:
-            yield op, "BackendSelect", _hook(op, take, _overload(op)._handle.redispatch_boxed, True)
+        yield op, "BackendSelect", _hook(op, take, _overload(op)._handle.redispatch_boxed, True)
 
 
 class _CacheTag:

@@ -6,25 +6,26 @@ from typing import Any
 import torch
 from torch import _prims_common
 
+from .._native import MAX_RANK
 from .._torch_ops.launch import dense_strides
 
+# By rank.
+CONTIGUOUS = [tuple(range(rank)) for rank in range(MAX_RANK + 1)]
 _CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
-
-
-def contiguous(rank: int) -> Sequence[int]:
-    return tuple(range(rank))
 
 
 def suggested(x: Any) -> Sequence[int]:
     """Channels-last if PyTorch would take x for that, and otherwise contiguous."""
-    order = _CHANNELS_LAST.get(x.ndim)
-    if order is None or x.stride(1) > x.stride(-1):
-        return contiguous(x.ndim)
-    # The commonest case is told apart here, as PyTorch's rule takes tens of microseconds in Python.
-    if type(x) is torch.Tensor and x.shape[1] > 1 and x.stride() == dense_strides(x.shape, order):
-        return order if x.numel() else contiguous(x.ndim)
+    strides: Sequence[int] = x.stride()
+    order = _CHANNELS_LAST.get(len(strides))
+    if order is None or strides[1] > strides[-1]:
+        return CONTIGUOUS[len(strides)]
+    # The usual case is told apart here, as PyTorch's rule takes tens of microseconds in Python.
+    is_concrete = type(count := x.numel()) is type(strides[0]) is int
+    if is_concrete and count and strides[-1] > 1 and strides == dense_strides(x.shape, order):
+        return order
     is_contiguous = _prims_common.suggest_memory_format(x) is torch.contiguous_format
-    return contiguous(x.ndim) if is_contiguous else order
+    return CONTIGUOUS[len(strides)] if is_contiguous else order
 
 
 def elementwise(*tensors: Any) -> Sequence[int]:
@@ -32,7 +33,7 @@ def elementwise(*tensors: Any) -> Sequence[int]:
     x, y = tensors[0], tensors[-1]
     rank = max(x.ndim, y.ndim)
     if rank <= 1 or (x.shape == y.shape and x.is_contiguous() and y.is_contiguous()):
-        return contiguous(rank)
+        return CONTIGUOUS[rank]
     sizes = [[1] * (rank - t.ndim) + list(t.shape) for t in (x, y)]
     shape = [b if a == 1 else a for a, b in zip(*sizes, strict=True)]
     steps = [[0] * (rank - t.ndim) + list(t.stride()) for t in (x, y)]
@@ -58,4 +59,4 @@ def elementwise(*tensors: Any) -> Sequence[int]:
             if verdict:
                 order[place], order[moving] = order[moving], order[place]
                 moving = place
-    return order
+    return tuple(order)
