@@ -24,6 +24,8 @@ Array: TypeAlias = Any
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | _IntegerArray
 
 _LEAST, _MOST = -(2**63), 2**63 - 1
+# No argument has more. A range or a broadcast array can claim too many to list.
+_MOST_ITEMS = 64
 
 # By their numbers in C++.
 DATA_FORMATS = {"ncl": 0, "nlc": 1, "nchw": 2, "nhwc": 3, "ncdhw": 4, "ndhwc": 5}
@@ -39,7 +41,11 @@ def refusal(op: str, name: str, allowed: str, value: object) -> str:
 
 def unwrapped(value: Any) -> Any:
     """An array or a NumPy scalar as Python's own numbers and lists; anything else as it is."""
-    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    # A masked array would list None for a masked item, which some arguments take.
+    if not hasattr(value, "tolist") or isinstance(value, type) or hasattr(value, "mask"):
+        return value
+    shape = getattr(value, "shape", ())
+    return value.tolist() if math.prod(max(n, 1) for n in shape) <= _MOST_ITEMS else value
 
 
 def integer(op: str, name: str, value: Any) -> int:
@@ -47,7 +53,7 @@ def integer(op: str, name: str, value: Any) -> int:
         if type(value).__name__ == "SymInt":  # A size that torch.export keeps symbolic.
             return cast(int, value)
         value = unwrapped(value)
-        if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        if isinstance(value, (bool, type, np.ndarray)) or not isinstance(value, SupportsIndex):
             raise TypeError(refusal(op, name, "an integer", value))
         value = int(value.__index__())
     if not _LEAST <= value <= _MOST:
@@ -59,7 +65,8 @@ def items(value: Any) -> Sequence[Any]:
     """The items of a sequence, or a lone value as the only one."""
     if type(value) is not tuple:
         value = unwrapped(value)
-    return value if isinstance(value, (tuple, list, range)) else (value,)
+    is_short_range = isinstance(value, range) and not value[_MOST_ITEMS:]
+    return value if isinstance(value, (tuple, list)) or is_short_range else (value,)
 
 
 def integers(op: str, name: str, value: Any, may_be_empty: bool = False) -> tuple[int, ...]:

@@ -111,6 +111,9 @@ def _order_of(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
 def results(kernel: Kernel, *arguments: Any) -> Any:
     tensors, parameters, order = split(kernel, arguments)
     x = tensors[0]
+    if any(t.device != x.device for t in tensors):  # Or a meta tensor would give made-up values.
+        devices = " and ".join(str(t.device) for t in tensors)
+        raise ValueError(f"{kernel.family}: the tensors must be on one device, got {devices}")
     if kernel is kernels.MASKED_SELECT:
         context = torch.library.get_ctx()
         if context is None:

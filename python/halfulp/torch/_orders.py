@@ -16,7 +16,7 @@ _CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
 
 def suggested(x: Any) -> Sequence[int]:
     """Channels-last if PyTorch would take x for that, and otherwise contiguous."""
-    strides: Sequence[int] = x.stride()
+    strides = x.stride()
     order = _CHANNELS_LAST.get(len(strides))
     if order is None or strides[1] > strides[-1]:
         return CONTIGUOUS[len(strides)]
@@ -31,7 +31,7 @@ def suggested(x: Any) -> Sequence[int]:
 def elementwise(*tensors: Any) -> Sequence[int]:
     """For the result of an elementwise op on one tensor, or on two that broadcast."""
     x, y = tensors[0], tensors[-1]
-    rank = max(x.ndim, y.ndim)
+    rank: int = max(x.ndim, y.ndim)
     if rank <= 1 or (x.shape == y.shape and x.is_contiguous() and y.is_contiguous()):
         return CONTIGUOUS[rank]
     sizes = [[1] * (rank - t.ndim) + list(t.shape) for t in (x, y)]
