@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from exactness import assert_same_bits
 from framework_calls import SHAPE, converted, each_call, first, gradient_args
 from halfulp import _native
 from halfulp._kernels import KERNELS
+from halfulp._torch_ops.launch import CODES, launch
 from halfulp.testing import _oracle as oracle
 from samples import BFLOAT16, FLOAT16, channels_last, each_half, hurtful
 from torch_support import to_numpy, to_torch
@@ -96,6 +99,21 @@ def test_ops_can_be_traced_with_fake_tensors(op, args):
     ours = {f"halfulp.{name}.default" for name in KERNELS}
     assert sum(str(node.target) in ours for node in graph.graph.nodes) == 2
     assert_same_bits(to_numpy(graph(x, tensors)), to_numpy(step(x, tensors)))
+
+
+def test_a_cuda_kernel_gets_the_stream_and_the_memory_of_its_tensors_device(monkeypatch):
+    """With stand-ins for the tensor and the kernel, so that it needs no GPU."""
+    x = Mock(is_cpu=False, is_cuda=True, dtype=torch.float16, shape=(2, 3), itemsize=2)
+    x.data_ptr.return_value, x.stride.return_value, x.get_device.return_value = 64, (3, 1), 1
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", {1: 777}.get, raising=False)
+    kernel = Mock()
+    launch(kernel, [x], (), (1, 0))
+    allocate, description = kernel.native.call_args.args
+    assert description == (64, CODES[torch.float16], (2, 3), (3, 1), 1, 777)
+    allocate((2, 3), (3, 1), CODES[torch.float16])
+    x.new_empty_strided.assert_called_with((2, 3), (1, 2), dtype=torch.float16)
+    allocate((99,), (1,), CODES[torch.uint8])
+    x.new_empty_strided.assert_called_with((99,), (1,), dtype=torch.uint8)
 
 
 def test_threads_follow_pytorch():

@@ -14,6 +14,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -141,6 +142,32 @@ def test_checkpointing_and_transforms_inside_a_graph(route):
     call.assert_result(y, x)
     for gradient in (dx, x.grad):
         call.assert_gradient(gradient, torch.ones_like(y), x)
+
+
+def test_a_batch_whose_size_depends_on_data(route):
+    calls, x = [CALLS[name] for name in ("avg3d", "max", "constant")], sample((3, *SHAPE))
+    functions = [route(call) for call in calls]
+
+    def model(x, chosen):
+        return functions[0](x[chosen]), functions[1](x[0][chosen[:2]]), functions[2](x[chosen])
+
+    chosen, graphs = torch.tensor([True, True, False]), []
+    ys = torch.compile(model, backend=recording_into(graphs), fullgraph=True)(x, chosen)
+    for call, y, each in zip(calls, ys, (x[:2], x[0], x[:2]), strict=True):
+        call.assert_result(y, each)
+    assert graphs[0].code.count("torch.ops.halfulp") == 3
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_forward_mode_inside_a_graph(route, backend):
+    call, x, direction = CALLS["avg"], sample(SHAPE), sample(SHAPE, 1)
+    function = route(call)
+
+    def model(x, direction):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, direction))).tangent
+
+    call.assert_result(torch.compile(model, backend=backend)(x, direction), direction)
 
 
 def test_the_hooks_are_not_taken_for_user_code_after_a_graph_break():

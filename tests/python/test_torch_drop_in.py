@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing._internal.two_tensor import TwoTensor
 
 from halfulp.testing import assert_correct, from_torch
@@ -234,6 +235,26 @@ def test_changes_in_place_that_pytorch_allows():
         CALLS["lgamma"].assert_gradient(torch.autograd.grad(x, leaf, dy)[0], dy, leaf)
         with pytest.raises(RuntimeError, match="leaf Variable"):
             leaf.lgamma_()
+
+
+def test_nothing_is_recorded_inside_another_ops_kernel():
+    x = sample(SHAPE).requires_grad_()
+    with enabled(), torch._C._AutoDispatchBelowAutograd():
+        for call in (CALLS["avg"], CALLS["max"]):
+            y = call.in_pytorch(x)
+            call.assert_result(y, x)
+            assert not y.requires_grad
+
+
+def test_cuda_is_taken_only_on_request():
+    with FakeTensorMode(), torch.inference_mode():
+        x = torch.empty(SHAPE, dtype=torch.float16, device="cuda:1")
+        for cuda in (False, True):
+            with enabled(cuda=cuda):
+                assert F.avg_pool2d(x, 2).device == F.max_pool2d(x, 2).device == x.device
+    taken, passed_on = counts()
+    assert taken == {"avg_pool2d": 1, "max_pool2d": 1}
+    assert passed_on == {("avg_pool2d", "device cuda"): 1, ("max_pool2d", "device cuda"): 1}
 
 
 def test_two_processes_average_their_gradients(tmp_path):

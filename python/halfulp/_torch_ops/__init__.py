@@ -43,9 +43,12 @@ def run(
     order: Sequence[int] = (),
     keeps_x: bool = False,
 ) -> Sequence[Any]:
-    """Runs a kernel by the quickest way that is open. See `run_plain` for the arguments."""
-    results = run_plain(kernel, tensors, parameters, order, keeps_x)
-    return run_watched(kernel, tensors, parameters, order) if results is None else results
+    """Runs a kernel from inside the dispatcher. See `run_plain` for the arguments."""
+    if not derivatives.may_have_tangent(tensors[0]):
+        results = run_plain(kernel, tensors, parameters, order, keeps_x)
+        if results is not None:
+            return results
+    return run_watched(kernel, tensors, parameters, order)
 
 
 @hide_from_dynamo
@@ -53,11 +56,22 @@ def _real_results(kernel: Kernel, *arguments: Any) -> Any:
     return as_returned(launch(kernel, *split(kernel, arguments)))
 
 
+@hide_from_dynamo
+def _autograd_results(kernel: Kernel, keyset: Any, *arguments: Any) -> Any:
+    tensors, parameters, order = split(kernel, arguments)
+    # As in a compiled graph, where there is nothing to record.
+    if not torch.is_grad_enabled() and not any(map(derivatives.may_have_tangent, tensors)):
+        results = run_plain(kernel, tensors, parameters, order)
+        if results is not None:
+            return as_returned(results)
+    return as_returned(derivatives.record(kernel, keyset, tensors, parameters, order))
+
+
 for _name, _op in OPS.items():
     _kernel = KERNELS[_name]
     LIBRARY.impl(_op, partial(_real_results, _kernel), "CompositeExplicitAutograd")
     if _kernel.backward or _kernel.is_gradient:
-        LIBRARY.impl(_op, partial(derivatives.record, _kernel), "Autograd", with_keyset=True)
+        LIBRARY.impl(_op, partial(_autograd_results, _kernel), "Autograd", with_keyset=True)
     else:
         LIBRARY.impl(_op, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(_op, partial(fake.results, _kernel), lib=LIBRARY)

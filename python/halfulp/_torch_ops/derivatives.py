@@ -16,7 +16,9 @@ from torch.autograd.function import _SingleLevelFunction
 
 from .. import _kernels as kernels
 from .._kernels import Kernel
-from .library import OPS, as_returned, as_tuple, dispatch, hide_from_dynamo, split
+from .library import OPS, as_tuple, dispatch
+
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
 def save(
@@ -165,15 +167,28 @@ class HalfulpGradient(_Recorded):
         return (tangent,)
 
 
-@hide_from_dynamo
-def record(kernel: Kernel, keyset: Any, *arguments: Any) -> Any:
-    """An op's autograd kernel.
+def record(
+    kernel: Kernel, keyset: Any, tensors: Sequence[Any], parameters: Any, order: Any
+) -> Sequence[Any]:
+    """Runs an op below autograd, and ties its results to its tensors.
 
-    `torch.library.register_autograd` would make one that drops forward-mode tangents, and that
-    `torch.func.grad` refuses.
+    `torch.library.register_autograd` would drop forward-mode tangents, and `torch.func.grad`
+    refuses what it makes.
     """
-    tensors, parameters, order = split(kernel, arguments)
     modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
     function: Any = HalfulpGradient if kernel.is_gradient else HalfulpOp
     with enable_single_level_autograd_function():
-        return as_returned(function.apply((kernel, keyset, parameters, order, modes), *tensors))
+        return tuple(function.apply((kernel, keyset, parameters, order, modes), *tensors))
+
+
+def autograd_is_skipped() -> bool:
+    """As it is in inference mode, and inside another op's kernel."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)
+
+
+def may_have_tangent(tensor: Any) -> bool:
+    """Asks the tensor, as a captured graph enters forward mode without telling `forward_ad`."""
+    # These would see the question as an op of the user's.
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return True
+    return not autograd_is_skipped() and torch._unpack_dual(tensor, 0)[1] is not None

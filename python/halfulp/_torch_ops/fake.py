@@ -24,9 +24,9 @@ def _example(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple(map(_example, value))
     if isinstance(value, torch.SymInt) and value.node.hint is None:
-        from torch.fx.experimental.symbolic_shapes import optimization_hint
-
-        return optimization_hint(value, _UNKNOWN_SIZE)
+        node: Any = value.node
+        formula, known = node.expr, node.shape_env.backed_var_to_val
+        return int(formula.subs({s: known.get(s, _UNKNOWN_SIZE) for s in formula.free_symbols}))
     return value.node.hint if isinstance(value, (torch.SymInt, torch.SymFloat)) else value
 
 

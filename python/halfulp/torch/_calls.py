@@ -58,8 +58,9 @@ def _check_spatial(x: Any, rank: int) -> None:
     shape = tuple(x.shape)
     if len(shape) - rank not in (1, 2):
         raise Declined("rank")
-    _check_known(shape)
-    if 0 in shape[-rank - 1 :]:
+    sample = shape[-rank - 1 :]
+    _check_known(sample)
+    if 0 in sample:
         raise Declined("empty")
 
 
@@ -157,7 +158,7 @@ def pad(x: Any, widths: Any, mode: str = "constant", value: float | None = None)
     _require(mode in _PAD_MODES and len(widths) % 2 == 0 and rank <= len(shape))
     _check_known(widths)
     if mode == "constant":
-        _check_known(shape)
+        _check_known(shape if rank == len(shape) else shape[1:])
         _require(any(width > 0 for width in widths), "nothing to add")
         _require(not value or not torch.finfo(x.dtype).max < abs(value) < math.inf)
     else:

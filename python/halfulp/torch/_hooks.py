@@ -23,6 +23,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.library import get_kernel
 
 from .. import _native
+from .._torch_ops.derivatives import autograd_is_skipped
 from .._torch_ops.library import hide_from_dynamo
 from . import _calls as calls
 from ._calls import Declined
@@ -83,7 +84,7 @@ def _take(take: _Kernel, arguments: Sequence[Any]) -> Any:
     calls.check_tensor(x, _devices)
     if take in calls.BINARY:
         calls.check_tensor(arguments[1], _devices)
-    if x.requires_grad and torch._C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.AutogradCPU):
+    if x.requires_grad and autograd_is_skipped():
         # Inside another op's kernel, where nothing may be recorded.
         with torch.no_grad():
             return take(*arguments)
