@@ -184,13 +184,15 @@ def test_random_calls_keep_their_errors_shapes_and_strides(count):
             assert all(map(torch.equal, results, expected)), (function, tensors, args)
 
 
-def test_other_dtypes_keep_their_bits():
-    calls = random_calls(600, torch.float32)
-    with enabled():
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_other_dtypes_keep_their_bits(mode):
+    calls = random_calls(500, torch.float32)
+    with enabled(), mode():
         passed_on = [outcome(*call) for call in calls]
     assert not counts().taken
     for call, (layouts, results) in zip(calls, passed_on, strict=True):
-        expected_layouts, expected = outcome(*call)
+        with mode():
+            expected_layouts, expected = outcome(*call)
         assert layouts == expected_layouts
         for y, expected_y in zip(results, expected, strict=True):
             assert y.detach().numpy().tobytes() == expected_y.detach().numpy().tobytes()

@@ -133,7 +133,7 @@ def _max_pool_past_inner_hook(op: str, composite: _Kernel) -> _Kernel:
     kernels = {}
     for device in ("CPU", "CUDA"):
         keys = DispatchKeySet(getattr(DispatchKey, device))
-        kernels[keys.raw_repr()] = _original(inner, device)
+        kernels[keys.raw_repr()] = _overload(inner)._handle.redispatch_boxed
         keys = keys.add(getattr(DispatchKey, f"Autograd{device}"))
         kernels[keys.raw_repr()] = _original(inner, f"Autograd{device}")
 
