@@ -3,8 +3,7 @@
 import argparse
 import contextlib
 import copy
-import statistics
-import time
+import timeit
 
 import torch
 from rich.console import Console
@@ -18,7 +17,7 @@ import halfulp
 def options(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--small", action="store_true", help="a size that runs in a second or two")
-    parser.add_argument("--rounds", type=int, default=7, help="how often to time each thing")
+    parser.add_argument("--rounds", type=int, default=3, help="how often to time each thing")
     return parser.parse_args()
 
 
@@ -61,18 +60,14 @@ def relative_error(tensors, exact):
 
 
 def timed(job, states, rounds):
-    """The median times off and on, taken in turn, and the median of their ratio."""
-    pairs = []
-    for turn in range(rounds + 1):  # The first is to warm up.
-        pair = {}
+    """The best times off and on, taken in turn, and their ratio."""
+    times = {name: [] for name in states}
+    for turn in range(rounds):
         for name in sorted(states, reverse=turn % 2 == 1):
             with states[name]():
-                start = time.perf_counter()
-                job()
-                pair[name] = time.perf_counter() - start
-        pairs.append((pair["off"], pair["on"]))
-    cells = [f"{statistics.median(times) * 1e3:.2f} ms" for times in zip(*pairs[1:], strict=True)]
-    return *cells, f"{statistics.median(off / on for off, on in pairs[1:]):.2f}x"
+                times[name].append(timeit.timeit(job, number=1))
+    off, on = min(times["off"]), min(times["on"])
+    return f"{off * 1e3:.2f} ms", f"{on * 1e3:.2f} ms", f"{off / on:.2f}x"
 
 
 def compare(title, model, x, labels, rounds, off=contextlib.nullcontext):

@@ -31,7 +31,7 @@ class Block(nn.Module):
 
 def main(small, rounds):
     torch.manual_seed(0)
-    width, shape = (8, (2, 3, 32, 32)) if small else (64, (4, 3, 224, 224))
+    width, shape = (8, (2, 3, 32, 32)) if small else (64, (2, 3, 224, 224))
     model = nn.Sequential(
         unit(3, width, 3, 2),
         nn.MaxPool2d(3, 2, 1),

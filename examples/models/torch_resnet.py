@@ -31,6 +31,7 @@ def main(small, rounds):
         model.layer2 = model.layer3 = model.layer4 = torch.nn.Identity()
         model.fc = torch.nn.Linear(64, 1000)
     x = crops(32, 2) if small else crops(224, 1)
+    x = x.contiguous(memory_format=torch.channels_last)
     compare(f"ResNet-18 on {list(x.shape)}", model, x, torch.full((len(x),), label), rounds)
 
 

@@ -29,7 +29,7 @@ def unit(inputs, outputs):
 
 def main(small, rounds):
     torch.manual_seed(0)
-    width, shape = (4, (2, 3, 8, 16, 16)) if small else (16, (2, 3, 16, 112, 112))
+    width, shape = (4, (2, 3, 8, 16, 16)) if small else (16, (1, 3, 8, 112, 112))
     model = nn.Sequential(
         unit(3, width),
         nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1)),
