@@ -81,6 +81,12 @@ def test_tensors_as_pytorch_makes_them():
         halfulp.lgamma(x.to_sparse())
     with pytest.raises(TypeError, match=r"^isclose: y must be a PyTorch tensor like x"):
         halfulp.isclose(x, x.numpy())
+    with pytest.raises(ValueError, match=r"^max_pool2d: grad_out must be on x's device, cpu"):
+        halfulp.grad.max_pool2d(x.to("meta"), x, 1)
+    escaped = []
+    torch.vmap(lambda sample: escaped.append(sample) or sample)(x)
+    with pytest.raises(TypeError, match=r"^lgamma: x must not be a tensor that has escaped"):
+        halfulp.lgamma(*escaped)
     with pytest.raises(ValueError, match=r"^max_pool2d: stride"):
         halfulp.max_pool2d(x.requires_grad_(), 2, 0)
 

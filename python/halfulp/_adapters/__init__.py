@@ -78,6 +78,7 @@ def common_adapter(op: str, names: Sequence[str], arrays: Sequence[Any]) -> Adap
             raise TypeError(
                 f"{op}: {names[1]} must be a {adapter.kind} like {names[0]}, got a {other.kind}"
             )
+        adapter.check_pair(op, names, arrays)
     return adapter
 
 

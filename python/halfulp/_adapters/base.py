@@ -32,6 +32,9 @@ class Adapter(ABC):
         if array.ndim > _native.MAX_RANK:
             raise ValueError(refusal(op, name, f"of rank at most {_native.MAX_RANK}", array.ndim))
 
+    def check_pair(self, op: str, names: Sequence[str], arrays: Sequence[Any]) -> None:  # noqa: B027
+        """Raises if two checked arrays do not go together in a way that a kernel cannot see."""
+
     @abstractmethod
     def strides(self, array: Any) -> Sequence[int]:
         """In elements."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C import _are_functorch_transforms_active
+from torch._C._functorch import is_batchedtensor
 
 from .. import _torch_ops
 from .._kernels import Kernel
@@ -19,7 +21,18 @@ class _TorchAdapter(Adapter):
             raise TypeError(f"{op}: {name} must be a strided tensor, not a sparse or nested one")
         if not (array.is_cpu or array.is_cuda or array.is_meta):
             raise ValueError(f"{op}: {name} must be on a CPU or CUDA device, got {array.device}")
+        is_eager = not (torch.compiler.is_compiling() or _are_functorch_transforms_active())
+        if is_eager and is_batchedtensor(array):
+            raise TypeError(f"{op}: {name} must not be a tensor that has escaped from vmap")
         Adapter.check(self, op, name, array)
+
+    def check_pair(self, op: str, names: Sequence[str], arrays: Sequence[Any]) -> None:
+        first, second = arrays
+        if first.is_meta != second.is_meta:
+            raise ValueError(
+                f"{op}: {names[1]} must be on {names[0]}'s device, {first.device}, "
+                f"got {second.device}"
+            )
 
     def strides(self, array: Any) -> Sequence[int]:
         return tuple(array.stride())
