@@ -1,9 +1,6 @@
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
-#include <span>
 
 #include "numeric/formats.h"
 #include "numeric/integer.h"
@@ -11,7 +8,7 @@
 // Long arithmetic on 64-bit digits, least significant first. The caller leaves room for results.
 namespace halfulp::digits {
 
-inline void negate(std::span<uint64_t> number) {
+HALFULP_PORTABLE inline void negate(portable::Span<uint64_t> number) {
   uint64_t carry = 1;
   for (uint64_t& digit : number) {
     digit = ~digit + carry;
@@ -20,13 +17,14 @@ inline void negate(std::span<uint64_t> number) {
 }
 
 // Turns two's complement into a magnitude, and returns whether it was negative.
-inline bool take_sign(std::span<uint64_t> number) {
-  const bool negative = (number.back() >> 63) != 0;
+HALFULP_PORTABLE inline bool take_sign(portable::Span<uint64_t> number) {
+  const bool negative = (number[number.size() - 1] >> 63) != 0;
   if (negative) negate(number);
   return negative;
 }
 
-inline void add(std::span<uint64_t> sum, std::span<const uint64_t> term) {
+HALFULP_PORTABLE inline void add(portable::Span<uint64_t> sum,
+                                 portable::Span<const uint64_t> term) {
   UInt128 carry = 0;
   for (size_t i = 0; i < sum.size(); ++i) {
     carry += UInt128{sum[i]} + term[i];
@@ -35,7 +33,7 @@ inline void add(std::span<uint64_t> sum, std::span<const uint64_t> term) {
   }
 }
 
-inline void multiply(std::span<uint64_t> number, uint64_t factor) {
+HALFULP_PORTABLE inline void multiply(portable::Span<uint64_t> number, uint64_t factor) {
   UInt128 carry = 0;
   for (uint64_t& digit : number) {
     carry += UInt128{digit} * factor;
@@ -45,7 +43,7 @@ inline void multiply(std::span<uint64_t> number, uint64_t factor) {
 }
 
 // Divides a magnitude, rounding down, and returns the remainder.
-inline uint64_t divide(std::span<uint64_t> number, uint64_t divisor) {
+HALFULP_PORTABLE inline uint64_t divide(portable::Span<uint64_t> number, uint64_t divisor) {
   if (divisor == 1) return 0;
   uint64_t remainder = 0;
   for (size_t i = number.size(); i-- > 0;) {
@@ -60,7 +58,8 @@ inline uint64_t divide(std::span<uint64_t> number, uint64_t divisor) {
 // Rounds number * (F's smallest subnormal) / (the product of the divisors). The number is in two's
 // complement, and is used up.
 template <class F>
-BitsOf<F> round_quotient(std::span<uint64_t> number, std::span<const int64_t> divisors) {
+HALFULP_PORTABLE BitsOf<F> round_quotient(portable::Span<uint64_t> number,
+                                          portable::Span<const int64_t> divisors) {
   const bool negative = take_sign(number);
   multiply(number, 2);  // The finest rounding boundaries are at half a unit.
   bool inexact = false;
@@ -70,10 +69,10 @@ BitsOf<F> round_quotient(std::span<uint64_t> number, std::span<const int64_t> di
   size_t top = number.size() - 1;
   while (top > 0 && number[top] == 0) --top;
   if (top == 0) return round_to<F>(negative, number[0], F::kUnitExponent - 1, inexact);
-  const int zeros = std::countl_zero(number[top]);
+  const int zeros = portable::countl_zero(number[top]);
   const UInt128 leading = ((UInt128{number[top]} << 64) | number[top - 1]) << zeros;
   inexact |= static_cast<uint64_t>(leading) != 0;
-  for (const uint64_t digit : number.first(top - 1)) inexact |= digit != 0;
+  for (size_t i = 0; i + 1 < top; ++i) inexact |= number[i] != 0;
   const int exponent = F::kUnitExponent - 1 + 64 * static_cast<int>(top) - zeros;
   return round_to<F>(negative, static_cast<uint64_t>(leading >> 64), exponent, inexact);
 }

@@ -12,7 +12,7 @@ namespace halfulp {
 
 // Like any sum, this has +0 for an exact zero, and the canonical NaN.
 template <class F>
-constexpr BitsOf<F> sum_of_one(BitsOf<F> x) {
+HALFULP_PORTABLE constexpr BitsOf<F> sum_of_one(BitsOf<F> x) {
   return F::is_nan(x) ? F::kNaN : x == F::kSign ? 0 : x;
 }
 
@@ -20,9 +20,11 @@ constexpr BitsOf<F> sum_of_one(BitsOf<F> x) {
 template <class F>
 class NonFiniteSum {
  public:
-  void add(BitsOf<F> x) { sum_ = F::is_nan(x) || (any() && sum_ != x) ? F::kNaN : x; }
-  [[nodiscard]] bool any() const { return sum_ != 0; }
-  [[nodiscard]] BitsOf<F> value() const { return sum_; }
+  HALFULP_PORTABLE void add(BitsOf<F> x) {
+    sum_ = F::is_nan(x) || (any() && sum_ != x) ? F::kNaN : x;
+  }
+  [[nodiscard]] HALFULP_PORTABLE bool any() const { return sum_ != 0; }
+  [[nodiscard]] HALFULP_PORTABLE BitsOf<F> value() const { return sum_; }
 
  private:
   BitsOf<F> sum_ = 0;
@@ -36,24 +38,29 @@ class ExactSum {
 
  public:
   // In two's complement, in units of the smallest subnormal.
-  using Digits = std::array<uint64_t, kBins / 2 + 2>;
+  using Digits = portable::Array<uint64_t, kBins / 2 + 2>;
 
   // A term is below 2^42 in its bin, so the weights may add up to 2^83.
-  void add(uint16_t x, int64_t weight = 1) {
+  HALFULP_PORTABLE void add(uint16_t x, int64_t weight = 1) {
     if (!F::is_finite(x)) return non_finite_.add(x);
     const int scale = F::scale(x);
     const int64_t term = int64_t{F::significand(x)} << (scale % 32);
     bins_[scale / 32] += Int128{F::is_negative(x) ? -term : term} * weight;
   }
 
+  HALFULP_PORTABLE void merge(const ExactSum& other) {
+    for (int i = 0; i < kBins; ++i) bins_[i] += other.bins_[i];
+    if (other.non_finite_.any()) non_finite_.add(other.non_finite_.value());
+  }
+
   // The sum over the product of the divisors, rounded once. An exact zero is +0.
-  [[nodiscard]] uint16_t round(std::span<const int64_t> divisors = {}) const {
+  [[nodiscard]] HALFULP_PORTABLE uint16_t round(portable::Span<const int64_t> divisors = {}) const {
     if (non_finite_.any()) return non_finite_.value();
     Digits number = finite_part();
     return digits::round_quotient<F>(number, divisors);
   }
 
-  [[nodiscard]] Digits finite_part() const {
+  [[nodiscard]] HALFULP_PORTABLE Digits finite_part() const {
     Digits number{};
     Int128 carry = 0;
     for (int i = 0; i < 2 * static_cast<int>(number.size()); ++i) {
@@ -65,11 +72,11 @@ class ExactSum {
   }
 
  private:
-  std::array<Int128, kBins> bins_{};
+  portable::Array<Int128, kBins> bins_{};
   NonFiniteSum<F> non_finite_;
 };
 
-inline double product_of(std::span<const int64_t> factors) {
+HALFULP_PORTABLE inline double product_of(portable::Span<const int64_t> factors) {
   double product = 1;
   for (const int64_t factor : factors) product *= static_cast<double>(factor);
   return product;
@@ -79,9 +86,11 @@ inline double product_of(std::span<const int64_t> factors) {
 template <class F>
 class DoubleSum {
  public:
-  void add(BitsOf<F> x) { sum_ += to_double<F>(x); }
+  HALFULP_PORTABLE void add(BitsOf<F> x) { sum_ += to_double<F>(x); }
+  HALFULP_PORTABLE void merge(const DoubleSum& other) { sum_ += other.sum_; }
 
-  [[nodiscard]] BitsOf<F> round(std::span<const int64_t> divisors = {}) const {
+  [[nodiscard]] HALFULP_PORTABLE BitsOf<F> round(
+      portable::Span<const int64_t> divisors = {}) const {
     return from_double<F>(sum_ / product_of(divisors));
   }
 

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "numeric/portable.h"
+
 namespace halfulp {
 
 // An IEEE 754 binary format. Values are handled as bits, and nothing here depends on the rounding
@@ -24,15 +26,15 @@ struct Format {
   // The only NaN that halfulp computes.
   static constexpr Bits kNaN = kInfinity | (Bits{1} << (kFractionBits - 1));
 
-  static constexpr bool is_nan(Bits x) { return (x & kMagnitude) > kInfinity; }
-  static constexpr bool is_finite(Bits x) { return (x & kMagnitude) < kInfinity; }
-  static constexpr bool is_negative(Bits x) { return (x & kSign) != 0; }
+  HALFULP_PORTABLE static constexpr bool is_nan(Bits x) { return (x & kMagnitude) > kInfinity; }
+  HALFULP_PORTABLE static constexpr bool is_finite(Bits x) { return (x & kMagnitude) < kInfinity; }
+  HALFULP_PORTABLE static constexpr bool is_negative(Bits x) { return (x & kSign) != 0; }
 
   // A finite magnitude is significand(x) * 2^(scale(x) + kUnitExponent).
-  static constexpr int scale(Bits x) {
-    return std::max(static_cast<int>((x & kMagnitude) >> kFractionBits), 1) - 1;
+  HALFULP_PORTABLE static constexpr int scale(Bits x) {
+    return portable::max(static_cast<int>((x & kMagnitude) >> kFractionBits), 1) - 1;
   }
-  static constexpr Bits significand(Bits x) {
+  HALFULP_PORTABLE static constexpr Bits significand(Bits x) {
     return (x & kMagnitude) - (static_cast<Bits>(scale(x)) << kFractionBits);
   }
 };
@@ -48,17 +50,25 @@ using BitsOf = typename F::Bits;
 template <class F>
 concept Half = std::is_same_v<BitsOf<F>, uint16_t>;
 
+// Ordered as the numbers are, with both zeros equal and NaN on top.
+template <class F>
+HALFULP_PORTABLE constexpr int64_t rank_for_maximum(BitsOf<F> x) {
+  const auto magnitude = static_cast<int64_t>(x & F::kMagnitude);
+  return F::is_nan(x) ? INT64_MAX : F::is_negative(x) ? -magnitude : magnitude;
+}
+
 // Rounds significand * 2^exponent to nearest, ties to even. `inexact` says that the value is above
 // that by less than 2^exponent, which must then be at most half an ulp.
 template <class F>
-constexpr BitsOf<F> round_to(bool negative, uint64_t significand, int exponent, bool inexact) {
+HALFULP_PORTABLE constexpr BitsOf<F> round_to(bool negative, uint64_t significand, int exponent,
+                                              bool inexact) {
   const BitsOf<F> sign = negative ? F::kSign : 0;
   if (significand == 0) return sign;
-  const int zeros = std::countl_zero(significand);
+  const int zeros = portable::countl_zero(significand);
   const int leading_exponent = exponent + 63 - zeros;
   if (leading_exponent > F::kBias) return sign | F::kInfinity;
 
-  const int ulp_exponent = std::max(leading_exponent - F::kFractionBits, F::kUnitExponent);
+  const int ulp_exponent = portable::max(leading_exponent - F::kFractionBits, F::kUnitExponent);
   const int dropped = ulp_exponent - exponent + zeros;
   if (dropped > 64) return sign;
   significand <<= zeros;
@@ -72,7 +82,7 @@ constexpr BitsOf<F> round_to(bool negative, uint64_t significand, int exponent, 
 
 // One rounding, or none.
 template <class To, class From>
-constexpr BitsOf<To> convert(BitsOf<From> x) {
+HALFULP_PORTABLE constexpr BitsOf<To> convert(BitsOf<From> x) {
   if (From::is_nan(x)) return To::kNaN;
   if (!From::is_finite(x)) return To::kInfinity | (From::is_negative(x) ? To::kSign : 0);
   return round_to<To>(From::is_negative(x), From::significand(x),
@@ -80,25 +90,25 @@ constexpr BitsOf<To> convert(BitsOf<From> x) {
 }
 
 template <class F>
-constexpr BitsOf<F> from_double(double x) {
-  return convert<F, Float64>(std::bit_cast<uint64_t>(x));
+HALFULP_PORTABLE constexpr BitsOf<F> from_double(double x) {
+  return convert<F, Float64>(portable::bit_cast<uint64_t>(x));
 }
 
 // Exact, unless subnormals are being flushed.
 template <class F>
-constexpr double to_double(BitsOf<F> x) {
+HALFULP_PORTABLE constexpr double to_double(BitsOf<F> x) {
   if constexpr (std::is_same_v<F, Float64>) {
-    return std::bit_cast<double>(x);
+    return portable::bit_cast<double>(x);
   } else if constexpr (std::is_same_v<F, Float32>) {
-    return std::bit_cast<float>(x);
+    return portable::bit_cast<float>(x);
   } else if constexpr (std::is_same_v<F, BFloat16>) {
-    return std::bit_cast<float>(uint32_t{x} << 16);
+    return portable::bit_cast<float>(uint32_t{x} << 16);
   } else {
     const uint64_t sign = static_cast<uint64_t>(x & F::kSign) << 48;
     const uint64_t magnitude = static_cast<uint64_t>(x & F::kMagnitude) << 42;
-    if (!F::is_finite(x)) return std::bit_cast<double>(sign | magnitude | Float64::kInfinity);
+    if (!F::is_finite(x)) return portable::bit_cast<double>(sign | magnitude | Float64::kInfinity);
     if ((x & F::kInfinity) == 0) return (sign != 0 ? -0x1p-24 : 0x1p-24) * (x & F::kFraction);
-    return std::bit_cast<double>(sign | magnitude) * 0x1p1008;
+    return portable::bit_cast<double>(sign | magnitude) * 0x1p1008;
   }
 }
 

@@ -2,29 +2,39 @@
 
 #include <cstdint>
 
+#include "numeric/portable.h"
+
 namespace halfulp {
 
 __extension__ using Int128 = __int128;
 __extension__ using UInt128 = unsigned __int128;
 
 // These four take a positive divisor, and a dividend of either sign.
-constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
-constexpr int64_t floor_mod(int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); }
-constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+HALFULP_PORTABLE constexpr int64_t floor_div(int64_t a, int64_t b) {
+  return a / b - (a % b < 0 ? 1 : 0);
+}
+HALFULP_PORTABLE constexpr int64_t ceil_div(int64_t a, int64_t b) {
+  return a / b + (a % b > 0 ? 1 : 0);
+}
+HALFULP_PORTABLE constexpr int64_t floor_mod(int64_t a, int64_t b) {
+  return a % b + (a % b < 0 ? b : 0);
+}
+HALFULP_PORTABLE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 // [begin, end)
 struct Range {
   int64_t begin = 0;
   int64_t end = 0;
 
-  [[nodiscard]] constexpr int64_t size() const { return end - begin; }
-  [[nodiscard]] constexpr bool empty() const { return end <= begin; }
-  [[nodiscard]] constexpr bool contains(int64_t i) const { return begin <= i && i < end; }
+  [[nodiscard]] HALFULP_PORTABLE constexpr int64_t size() const { return end - begin; }
+  [[nodiscard]] HALFULP_PORTABLE constexpr bool empty() const { return end <= begin; }
+  [[nodiscard]] HALFULP_PORTABLE constexpr bool contains(int64_t i) const {
+    return begin <= i && i < end;
+  }
   bool operator==(const Range&) const = default;
 };
 
-constexpr Range intersect(Range a, Range b) {
+HALFULP_PORTABLE constexpr Range intersect(Range a, Range b) {
   return {a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
 }
 
@@ -34,7 +44,7 @@ struct Progression {
   int64_t count = 0;
   int64_t step = 1;
 
-  constexpr int64_t operator[](int64_t i) const { return first + i * step; }
+  HALFULP_PORTABLE constexpr int64_t operator[](int64_t i) const { return first + i * step; }
 };
 
 }  // namespace halfulp

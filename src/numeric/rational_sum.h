@@ -28,7 +28,7 @@ class RationalSum {
   [[nodiscard]] uint16_t round() const {
     if (non_finite_.any()) return non_finite_.value();
     const std::vector<int64_t> denominator = common_denominator();
-    const size_t size = denominator.size() + std::tuple_size_v<typename ExactSum<F>::Digits> + 1;
+    const size_t size = denominator.size() + ExactSum<F>::Digits::size() + 1;
     std::vector<uint64_t> numerator(size);
     std::vector<uint64_t> term;
     for (const auto& [divisor, sum] : sums_) {

@@ -19,10 +19,12 @@ struct FramePlan {
   Dims y_shape{};
 
   // Where another axis of x is in y.
-  [[nodiscard]] constexpr int in_y(int x_axis) const { return x_axis < axis ? x_axis : x_axis + 1; }
+  [[nodiscard]] HALFULP_PORTABLE constexpr int in_y(int x_axis) const {
+    return x_axis < axis ? x_axis : x_axis + 1;
+  }
 
   // The frames that hold a position.
-  [[nodiscard]] constexpr Range frames_at(int64_t position) const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr Range frames_at(int64_t position) const {
     return intersect({ceil_div(position - frame_length + 1, hop), position / hop + 1}, {0, frames});
   }
 };

@@ -112,11 +112,7 @@ template <class F>
 class Maximum {
  public:
   void offer(BitsOf<F> bits, const Index3& position) {
-    // Ordered as the numbers are, with both zeros equal and NaN on top.
-    const auto magnitude = static_cast<int64_t>(bits & F::kMagnitude);
-    const int64_t rank = F::is_nan(bits)        ? INT64_MAX
-                         : F::is_negative(bits) ? -magnitude
-                                                : magnitude;
+    const int64_t rank = rank_for_maximum<F>(bits);
     if (rank > rank_) {
       rank_ = rank;
       bits_ = bits;

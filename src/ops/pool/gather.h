@@ -22,12 +22,17 @@ class GatherAxis {
     int64_t shift;
   };
 
-  GatherAxis(const PoolAxis& axis, bool backward) : axis_(&axis), backward_(backward) {}
+  HALFULP_PORTABLE GatherAxis(const PoolAxis& axis, bool backward)
+      : axis_(&axis), backward_(backward) {}
 
-  [[nodiscard]] int64_t result_count() const { return backward_ ? axis_->length : axis_->outputs; }
-  [[nodiscard]] int64_t source_count() const { return backward_ ? axis_->outputs : axis_->length; }
+  [[nodiscard]] HALFULP_PORTABLE int64_t result_count() const {
+    return backward_ ? axis_->length : axis_->outputs;
+  }
+  [[nodiscard]] HALFULP_PORTABLE int64_t source_count() const {
+    return backward_ ? axis_->outputs : axis_->length;
+  }
 
-  [[nodiscard]] Progression sources(int64_t result) const {
+  [[nodiscard]] HALFULP_PORTABLE Progression sources(int64_t result) const {
     return backward_ ? axis_->readers(result) : axis_->window(result);
   }
 
@@ -49,12 +54,12 @@ class GatherAxis {
   }
 
   // A range, perhaps empty, that holds the sources of these results.
-  [[nodiscard]] Range hull(Range results) const {
+  [[nodiscard]] HALFULP_PORTABLE Range hull(Range results) const {
     const int64_t last = results.end - 1;
     if (axis_->adaptive) return {sources(results.begin).first, sources(last)[sources(last).count]};
     if (backward_) {
       const int64_t end = axis_->spanning(last).end;
-      return {std::min(axis_->spanning(results.begin).begin, end), end};
+      return {portable::min(axis_->spanning(results.begin).begin, end), end};
     }
     const auto start = [&](int64_t output) { return output * axis_->stride - axis_->before; };
     return intersect({start(results.begin), start(last) + axis_->extent()}, {0, axis_->length});

@@ -27,27 +27,29 @@ struct PoolAxis {
   int64_t cover_step = 1;      // dilation / gcd(stride, dilation)
   int64_t stride_inverse = 0;  // Of stride / gcd, modulo cover_step.
 
-  [[nodiscard]] constexpr int64_t extent() const { return dilation * (kernel - 1) + 1; }
+  [[nodiscard]] HALFULP_PORTABLE constexpr int64_t extent() const {
+    return dilation * (kernel - 1) + 1;
+  }
 
   // The positions in the data that an output reads.
-  [[nodiscard]] constexpr Progression window(int64_t output) const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr Progression window(int64_t output) const {
     return adaptive ? share(output, length, outputs) : taps_within(output, {0, length});
   }
 
   // This axis's factor of an output's divisor.
-  [[nodiscard]] constexpr int64_t divisor(int64_t output) const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr int64_t divisor(int64_t output) const {
     if (fixed_divisor != 0) return fixed_divisor;
     return (adaptive ? window(output) : taps_within(output, counted)).count;
   }
 
   // The outputs whose windows reach from before a position to after it.
-  [[nodiscard]] constexpr Range spanning(int64_t position) const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr Range spanning(int64_t position) const {
     const int64_t padded = position + before;
     return intersect({ceil_div(padded - extent() + 1, stride), padded / stride + 1}, {0, outputs});
   }
 
   // The outputs that read a position.
-  [[nodiscard]] constexpr Progression readers(int64_t position) const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr Progression readers(int64_t position) const {
     if (adaptive) return share(position, outputs, length);
     const Range near = spanning(position);
     if (near.empty()) return {};
@@ -57,40 +59,46 @@ struct PoolAxis {
     if ((position + before) % common != 0) return {};
     const int64_t residue = (position + before) / common % cover_step * stride_inverse;
     const int64_t first = near.begin + floor_mod(residue - near.begin, cover_step);
-    return {first, std::max<int64_t>(ceil_div(near.end - first, cover_step), 0), cover_step};
+    return {first, portable::max<int64_t>(ceil_div(near.end - first, cover_step), 0), cover_step};
   }
 
   // Which of an output's taps in the data a position is.
-  [[nodiscard]] constexpr int64_t tap_number(int64_t output, int64_t position) const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr int64_t tap_number(int64_t output,
+                                                              int64_t position) const {
     const int64_t distance = position - window(output).first;
     return dilation == 1 ? distance : distance / dilation;
   }
 
   // No window has more taps in the data.
-  [[nodiscard]] constexpr int64_t most_taps() const {
-    if (adaptive) return std::min(length, ceil_div(length, outputs) + 1);
-    return std::min(kernel, ceil_div(length, dilation));
+  [[nodiscard]] HALFULP_PORTABLE constexpr int64_t most_taps() const {
+    if (adaptive) return portable::min(length, ceil_div(length, outputs) + 1);
+    return portable::min(kernel, ceil_div(length, dilation));
   }
 
   // No output has a larger divisor.
-  [[nodiscard]] constexpr int64_t largest_divisor() const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr int64_t largest_divisor() const {
     if (fixed_divisor != 0) return fixed_divisor;
-    return adaptive ? most_taps() : std::min(kernel, ceil_div(counted.size(), dilation));
+    return adaptive ? most_taps() : portable::min(kernel, ceil_div(counted.size(), dilation));
   }
 
  private:
   // What part `part` of `parts` touches of `whole` things.
-  static constexpr Progression share(int64_t part, int64_t whole, int64_t parts) {
+  HALFULP_PORTABLE static constexpr Progression share(int64_t part, int64_t whole, int64_t parts) {
+    if ((whole | parts) <= INT32_MAX) {  // A long division is far slower, above all on a GPU.
+      const int64_t first = part * whole / parts;
+      return {first, ((part + 1) * whole + parts - 1) / parts - first};
+    }
     const auto begin = static_cast<int64_t>(Int128{part} * whole / parts);
     const auto end = static_cast<int64_t>((Int128{part + 1} * whole + parts - 1) / parts);
     return {begin, end - begin};
   }
 
-  [[nodiscard]] constexpr Progression taps_within(int64_t output, Range range) const {
+  [[nodiscard]] HALFULP_PORTABLE constexpr Progression taps_within(int64_t output,
+                                                                   Range range) const {
     const int64_t start = output * stride - before;
     const auto taps_below = [&](int64_t limit) {
       const int64_t taps = dilation == 1 ? limit - start : ceil_div(limit - start, dilation);
-      return std::clamp<int64_t>(taps, 0, kernel);
+      return portable::clamp<int64_t>(taps, 0, kernel);
     };
     const int64_t skipped = taps_below(range.begin);
     return {start + skipped * dilation, taps_below(range.end) - skipped, dilation};
