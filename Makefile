@@ -5,20 +5,37 @@ VENV := .venv
 BIN := $(VENV)/bin
 BUILD := build/dev
 
+# OFF leaves out nvcc and the emulator, and skips their tests.
+HALFULP_CUDA ?= AUTO
+# One architecture keeps the build short. Later GPUs run its PTX.
+CUDA_ARCHITECTURES := 80
+
 BUILD_PACKAGES := g++ cmake ninja-build libhwy-dev libgtest-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy libomp-dev
 
-CXX_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.h' -o -name '*.cc' -o -name '*.cu')
+CXX_FILES = $(shell find include src python/bindings tests bench examples scripts -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 PYTEST := $(BIN)/python -m pytest -q
 PADDLE_TESTS = $(shell find tests/python -name 'test_*paddle*.py')
+# For the CUDA emulator. Python itself is not built with the sanitizer, and keeps memory at exit.
+UNDER_ASAN = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0
+
+GPU_BUILD := build/gpu
+HIGHWAY := build/highway
+ON_GPU := PYTHONPATH=$(abspath $(GPU_BUILD))/site:$$PYTHONPATH PYTHONUNBUFFERED=1
+GPU_PYTEST := $(PYTHON) -m pytest -q --gpu --ignore tests/cuda/test_ptx.py
+SANITIZER_TOOLS ?= memcheck racecheck synccheck
+# Without PyTorch's pool, each array is an allocation whose ends the tool knows.
+UNDER_SANITIZER := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1
 
 # PyTorch and Paddle do not share a process. $(1) selects tests by their marks.
 define python_tests
 	$(PYTEST) -m '$(1)' --ignore-glob='*/test_*paddle*.py'
 	$(PYTEST) -m '$(1)' $(PADDLE_TESTS)
+	$(UNDER_ASAN) $(PYTEST) -m '$(1)' --capture=sys tests/cuda
 endef
 
 .PHONY: demo test test-full bench build lint format sanitize clean
+.PHONY: test-cuda bench-cuda build-cuda highway
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -27,18 +44,21 @@ test: lint
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(call python_tests,not full)
 
+test-full: CUDA_ARCHITECTURES := 80-real;90
 test-full: lint sanitize
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(call python_tests,)
 
 # Without these, large results would measure the allocator's page faults.
-bench: build
+bench: build $(VENV)/.test
 	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000 $(BIN)/python bench/run.py $(ARGS)
 
 # An editable install, whose one build also holds the C++ tests.
 build: $(VENV)/.demo
 	$(BIN)/pip install -q --no-build-isolation --no-deps -e . -C build-dir=$(BUILD) \
-	  -C cmake.define.HALFULP_BUILD_TESTS=ON -C cmake.define.HALFULP_WERROR=ON
+	  -C cmake.define.HALFULP_BUILD_TESTS=ON -C cmake.define.HALFULP_WERROR=ON \
+	  -C cmake.define.HALFULP_CUDA=$(HALFULP_CUDA) \
+	  -C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)'
 
 lint: build $(VENV)/.test
 	@scripts/apt-install $(LINT_PACKAGES)
@@ -54,9 +74,31 @@ format: $(VENV)/.test
 
 sanitize: $(VENV)/.base
 	cmake -S . -B build/sanitize -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 \
-	  -DHALFULP_BUILD_TESTS=ON -DHALFULP_SANITIZE=address,undefined
+	  -DHALFULP_BUILD_TESTS=ON -DHALFULP_SANITIZE=address,undefined -DHALFULP_CUDA=OFF
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure
+
+# The three for a GPU download nothing: they use $(PYTHON) and the packages that it has.
+test-cuda: build-cuda
+	$(ON_GPU) $(GPU_PYTEST) tests/cuda
+	for tool in $(SANITIZER_TOOLS); do \
+	  $(ON_GPU) $(UNDER_SANITIZER) --tool $$tool $(GPU_PYTEST) -m 'not full' \
+	    tests/cuda/test_same_bits.py tests/cuda/test_paths.py || exit; \
+	done
+
+bench-cuda: build-cuda
+	$(ON_GPU) $(PYTHON) bench/run_cuda.py $(ARGS)
+
+build-cuda:
+	CMAKE_INCLUDE_PATH=$(abspath $(HIGHWAY)) $(PYTHON) -m pip install -q --no-index --no-deps \
+	  --no-build-isolation --upgrade --target $(GPU_BUILD)/site . -C build-dir=$(GPU_BUILD)/objects \
+	  -C cmake.define.HALFULP_CUDA=ON -C cmake.define.CMAKE_CUDA_FLAGS=-lineinfo
+
+# Highway's headers, to take along to a machine that cannot install them.
+highway:
+	@scripts/apt-install libhwy-dev
+	mkdir -p $(HIGHWAY)
+	cp -r /usr/include/hwy $(HIGHWAY)
 
 clean:
 	rm -rf build

@@ -1,3 +1,6 @@
 include(CMakeFindDependencyMacro)
 find_dependency(OpenMP COMPONENTS CXX)
+if(@needs_cuda_runtime@)
+  find_dependency(CUDAToolkit)
+endif()
 include(${CMAKE_CURRENT_LIST_DIR}/halfulp-targets.cmake)

@@ -1,7 +1,7 @@
 """Runs clang-tidy on each source of a build, skipping those unchanged since they last passed.
 
 A SIMD source is checked for its widest and its narrowest target, which between them take every
-branch of the preprocessor.
+branch of the preprocessor. A CUDA source is checked as the emulator compiles it, as plain C++.
 """
 
 import json
@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples")]
-SKIPPED_TARGETS = ("halfulp_avx512.dir", "halfulp_avx2.dir")
+CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples", "scripts")]
+SKIPPED_TARGETS = ("halfulp_avx512.dir", "halfulp_avx2.dir", "halfulp_cuda.dir")
+GCC_ONLY = ("-mtune-ctrl", "-fsanitize")
 
 
 def tidy(build: Path, entry: dict[str, str]) -> bool:
@@ -25,7 +26,7 @@ def tidy(build: Path, entry: dict[str, str]) -> bool:
     if passed.exists() and passed.stat().st_mtime > newest:
         return True
     passed.parent.mkdir(exist_ok=True)
-    for_clang = " ".join(word for word in words if "-mtune-ctrl" not in word)  # GCC's alone.
+    for_clang = " ".join(word for word in words if not word.startswith(GCC_ONLY))
     (passed.parent / "compile_commands.json").write_text(
         json.dumps([entry | {"command": for_clang}])
     )

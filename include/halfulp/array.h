@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <span>
 
@@ -101,7 +102,10 @@ struct View {
 
 /// Where work is queued. CPU kernels ignore it, and return when they are done.
 struct Context {
-  void* stream = nullptr;  ///< A cudaStream_t.
+  void* stream = nullptr;  ///< A cudaStream_t of the arrays' device.
+  /// Returns so many bytes on that device, aligned to 16, which must last until the work that the
+  /// call queues has run. If this is empty, scratch comes from cudaMallocAsync.
+  std::function<void*(int64_t bytes)> scratch{};
 };
 
 /// The strides of a C-contiguous array.

@@ -20,4 +20,10 @@ class HALFULP_API ValueError : public std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
+/// CUDA reported an error, which may come from earlier work on the device.
+class HALFULP_API CudaError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 }  // namespace halfulp

@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "halfulp/array.h"
 
@@ -32,11 +33,17 @@ class Results {
  public:
   // allocate(shape, strides, dtype) returns an array and its address. The address is None if a
   // tracing compiler wants only the shapes. A third item gives other dense strides that it chose.
-  explicit Results(nb::handle allocate) : allocate_(allocate) {}
+  // The work goes on the stream of the array that `first` describes.
+  Results(nb::handle allocate, nb::handle first) : allocate_(allocate) {
+    if (nb::len(first) <= 5) return;
+    context_.stream = PyLong_AsVoidPtr(nb::object(first[5]).ptr());
+    context_.scratch = [this](int64_t bytes) { return scratch(bytes); };
+  }
+  Results(const Results&) = delete;
+  Results& operator=(const Results&) = delete;
 
   View add(const Dims& shape, const Dims& strides, DType dtype, Device device) {
-    const nb::object made =
-        allocate_(tuple_from(shape), tuple_from(strides), static_cast<int>(dtype));
+    const nb::object made = make(shape, strides, dtype);
     arrays_.append(made[0]);
     const nb::object address = made[1];
     shapes_only_ = address.is_none();
@@ -58,23 +65,37 @@ class Results {
     return add(shape, strides_like(shape, shape, strides), dy.dtype, dy.device);
   }
 
-  // Does the work without the GIL, and returns the arrays.
+  // Calls work(context) without the GIL, and returns the arrays.
   template <class Work>
   nb::list fill(const Work& work) {
     if (!shapes_only_) {
       const nb::gil_scoped_release unlocked;
-      work();
+      work(context_);
     }
     return arrays_;
   }
 
  private:
+  nb::object make(const Dims& shape, const Dims& strides, DType dtype) {
+    return allocate_(tuple_from(shape), tuple_from(strides), static_cast<int>(dtype));
+  }
+
+  // It is let go when the call returns. A framework reuses memory only in its stream's order.
+  void* scratch(int64_t bytes) {
+    const nb::gil_scoped_acquire locked;
+    const nb::object& made = scratch_.emplace_back(make({bytes}, {1}, DType::kUInt8));
+    return PyLong_AsVoidPtr(nb::object(made[1]).ptr());
+  }
+
   nb::handle allocate_;
   nb::list arrays_;
+  std::vector<nb::object> scratch_;
+  Context context_;
   bool shapes_only_ = false;
 };
 
-// From (address, dtype, shape, strides, the number of a CUDA device or -1 for the CPU).
+// From (address, dtype, shape, strides, the number of a CUDA device or -1 for the CPU). A CUDA
+// array has its current stream as a sixth field.
 inline ConstView view_from(nb::handle description) {
   const auto fields = nb::cast<nb::tuple>(description);
   const int device = nb::cast<int>(fields[4]);

@@ -34,13 +34,13 @@ template <bool kIndices, bool kWinners>
 nb::list max_forward(nb::handle allocate, nb::handle x_array, const nb::args& args) {
   const ConstView x = view_from(x_array);
   const PoolOptions options = options_from(args);
-  Results results(allocate);
+  Results results(allocate, x_array);
   const View y = results.like(x, max_pool_shape(x.shape, options), x.dtype);
   MaxPoolPositions positions;
   if (kIndices) positions.indices = results.like(x, y.shape, DType::kInt64);
   if (kWinners)
     positions.winners = results.like(x, y.shape, max_pool_winners_dtype(x.shape, options));
-  return results.fill([&] { max_pool(x, options, y, positions); });
+  return results.fill([&](const Context& context) { max_pool(x, options, y, positions, context); });
 }
 
 template <auto kBackward>
@@ -49,26 +49,27 @@ nb::list max_backward(nb::handle allocate, nb::handle dy_array, nb::handle posit
   const ConstView dy = view_from(dy_array);
   const ConstView positions = view_from(positions_array);
   const PoolOptions options = options_from(args);
-  Results results(allocate);
+  Results results(allocate, dy_array);
   const View dx = results.gradient(dy, dims_from(shape), dims_from(strides));
-  return results.fill([&] { kBackward(dy, positions, options, dx, {}); });
+  return results.fill(
+      [&](const Context& context) { kBackward(dy, positions, options, dx, context); });
 }
 
 nb::list avg_forward(nb::handle allocate, nb::handle x_array, const nb::args& args) {
   const ConstView x = view_from(x_array);
   const PoolOptions options = options_from(args);
-  Results results(allocate);
+  Results results(allocate, x_array);
   const View y = results.like(x, avg_pool_shape(x.shape, options), x.dtype);
-  return results.fill([&] { avg_pool(x, options, y); });
+  return results.fill([&](const Context& context) { avg_pool(x, options, y, context); });
 }
 
 nb::list avg_backward(nb::handle allocate, nb::handle dy_array, nb::handle shape,
                       nb::handle strides, const nb::args& args) {
   const ConstView dy = view_from(dy_array);
   const PoolOptions options = options_from(args);
-  Results results(allocate);
+  Results results(allocate, dy_array);
   const View dx = results.gradient(dy, dims_from(shape), dims_from(strides));
-  return results.fill([&] { avg_pool_backward(dy, options, dx); });
+  return results.fill([&](const Context& context) { avg_pool_backward(dy, options, dx, context); });
 }
 
 }  // namespace

@@ -19,8 +19,17 @@ struct Kernel {
   Function* run;
 };
 
+// An op's table. A build without CUDA leaves out that row, and needs no definition of its kernel.
 template <class Function>
-Kernel(DeviceType, bool (*)(DType), Function*) -> Kernel<Function>;
+static consteval auto on_devices(bool (*takes)(DType), Function* cpu,
+                                 [[maybe_unused]] Function* cuda) {
+  return std::array{
+      Kernel<Function>{DeviceType::kCpu, takes, cpu},
+#ifdef HALFULP_CUDA
+      Kernel<Function>{DeviceType::kCuda, takes, cuda},
+#endif
+  };
+}
 
 // The kernel for the device and dtype of the argument `name`, which is a well-formed view.
 template <class Function, size_t kRows>
@@ -37,7 +46,8 @@ Function* find_kernel(const std::array<Kernel<Function>, kRows>& table, const Ch
     }
   }
   if (dtypes.empty()) {
-    check.fail(name, " is on device ", view.device, ", for which this build has no kernels");
+    check.fail(name, " is on device ", view.device,
+               ", for which this build has no kernels: it was made without CUDA");
   }
   check.fail<TypeError>("the dtype of ", name, " must be one of ", dtypes, ", got ", view.dtype);
 }

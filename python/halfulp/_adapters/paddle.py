@@ -7,7 +7,7 @@ import paddle
 
 from .. import _native
 from .._kernels import Kernel
-from .base import CPU, Adapter, Description
+from .base import CPU, Adapter
 
 # Paddle names these, but cannot allocate them; for uint16 it would give bfloat16.
 _MISSING = ("uint16", "uint32", "uint64")
@@ -17,9 +17,13 @@ _DTYPES = {
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
-def _describe(tensor: Any) -> Description:
-    device = CPU if tensor.place.is_cpu_place() else tensor.place.gpu_device_id()
-    return tensor.data_ptr() or 0, _CODES[tensor.dtype], tensor.shape, tensor.strides, device
+def _describe(tensor: Any) -> tuple[Any, ...]:
+    array = tensor.data_ptr() or 0, _CODES[tensor.dtype], tensor.shape, tensor.strides
+    if tensor.place.is_cpu_place():
+        return *array, CPU
+    device = tensor.place.gpu_device_id()
+    stream: Any = paddle.device.current_stream(f"gpu:{device}").stream_base
+    return *array, device, stream.cuda_stream
 
 
 def _launch(kernel: Kernel, tensors: Sequence[Any], parameters: Sequence[Any]) -> list[Any]:
@@ -62,6 +66,8 @@ class _PaddleAdapter(Adapter):
     def check(self, op: str, name: str, array: Any) -> None:
         if not array.is_dense():
             raise TypeError(f"{op}: {name} must be a dense tensor, not a sparse or distributed one")
+        if not array._is_dense_tensor_hold_allocation():
+            raise ValueError(f"{op}: {name} must have data, but it is cleared or not yet allocated")
         if not (array.place.is_cpu_place() or array.place.is_gpu_place()):
             raise ValueError(f"{op}: {name} must be on a CPU or CUDA device, got {array.place}")
         super().check(op, name, array)

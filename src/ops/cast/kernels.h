@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "core/kernel_table.h"
 
 namespace halfulp {
@@ -12,6 +10,12 @@ void cast(const ConstView& x, const View& y, const Context& context);
 
 }  // namespace cpu
 
-inline constexpr std::array kCast{Kernel{DeviceType::kCpu, is_floating, cpu::cast}};
+namespace cuda {
+
+decltype(cpu::cast) cast;
+
+}  // namespace cuda
+
+constexpr auto kCast = on_devices(is_floating, cpu::cast, cuda::cast);
 
 }  // namespace halfulp

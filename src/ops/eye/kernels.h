@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "core/kernel_table.h"
@@ -15,6 +14,12 @@ void eye(const Progression& diagonal, uint64_t one, const View& y, const Context
 
 }  // namespace cpu
 
-inline constexpr std::array kEye{Kernel{DeviceType::kCpu, is_any_dtype, cpu::eye}};
+namespace cuda {
+
+decltype(cpu::eye) eye;
+
+}  // namespace cuda
+
+constexpr auto kEye = on_devices(is_any_dtype, cpu::eye, cuda::eye);
 
 }  // namespace halfulp

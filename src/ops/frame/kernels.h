@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "core/kernel_table.h"
 #include "ops/frame/plan.h"
 
@@ -15,8 +13,14 @@ void frame_backward(const FramePlan& plan, const ConstView& dy, const View& dx,
 
 }  // namespace cpu
 
-inline constexpr std::array kFrame{Kernel{DeviceType::kCpu, is_any_dtype, cpu::frame}};
-inline constexpr std::array kFrameBackward{
-    Kernel{DeviceType::kCpu, is_floating, cpu::frame_backward}};
+namespace cuda {
+
+decltype(cpu::frame) frame;
+decltype(cpu::frame_backward) frame_backward;
+
+}  // namespace cuda
+
+constexpr auto kFrame = on_devices(is_any_dtype, cpu::frame, cuda::frame);
+constexpr auto kFrameBackward = on_devices(is_floating, cpu::frame_backward, cuda::frame_backward);
 
 }  // namespace halfulp

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "core/kernel_table.h"
 #include "halfulp/isclose.h"
 
@@ -16,7 +14,14 @@ bool allclose(const ConstView& x, const ConstView& y, const CloseOptions& option
 
 }  // namespace cpu
 
-inline constexpr std::array kIsClose{Kernel{DeviceType::kCpu, is_floating, cpu::isclose}};
-inline constexpr std::array kAllClose{Kernel{DeviceType::kCpu, is_floating, cpu::allclose}};
+namespace cuda {
+
+decltype(cpu::isclose) isclose;
+decltype(cpu::allclose) allclose;
+
+}  // namespace cuda
+
+constexpr auto kIsClose = on_devices(is_floating, cpu::isclose, cuda::isclose);
+constexpr auto kAllClose = on_devices(is_floating, cpu::allclose, cuda::allclose);
 
 }  // namespace halfulp

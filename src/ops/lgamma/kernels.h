@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "core/kernel_table.h"
 
 namespace halfulp {
@@ -14,8 +12,15 @@ void lgamma_backward(const ConstView& dy, const ConstView& x, const View& dx,
 
 }  // namespace cpu
 
-inline constexpr std::array kLgamma{Kernel{DeviceType::kCpu, is_floating, cpu::lgamma}};
-inline constexpr std::array kLgammaBackward{
-    Kernel{DeviceType::kCpu, is_floating, cpu::lgamma_backward}};
+namespace cuda {
+
+decltype(cpu::lgamma) lgamma;
+decltype(cpu::lgamma_backward) lgamma_backward;
+
+}  // namespace cuda
+
+constexpr auto kLgamma = on_devices(is_floating, cpu::lgamma, cuda::lgamma);
+constexpr auto kLgammaBackward =
+    on_devices(is_floating, cpu::lgamma_backward, cuda::lgamma_backward);
 
 }  // namespace halfulp

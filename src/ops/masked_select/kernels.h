@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "core/kernel_table.h"
 #include "halfulp/masked_select.h"
 
@@ -18,9 +16,15 @@ void masked_select_backward(const Dims& shape, const ConstView& dy, const ConstV
 
 }  // namespace cpu
 
-inline constexpr std::array kMaskedSelect{
-    Kernel{DeviceType::kCpu, is_any_dtype, cpu::masked_select}};
-inline constexpr std::array kMaskedSelectBackward{
-    Kernel{DeviceType::kCpu, is_floating, cpu::masked_select_backward}};
+namespace cuda {
+
+decltype(cpu::masked_select) masked_select;
+decltype(cpu::masked_select_backward) masked_select_backward;
+
+}  // namespace cuda
+
+constexpr auto kMaskedSelect = on_devices(is_any_dtype, cpu::masked_select, cuda::masked_select);
+constexpr auto kMaskedSelectBackward =
+    on_devices(is_floating, cpu::masked_select_backward, cuda::masked_select_backward);
 
 }  // namespace halfulp

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "core/kernel_table.h"
@@ -16,7 +15,14 @@ void pad_backward(const PadPlan& plan, const ConstView& dy, const View& dx, cons
 
 }  // namespace cpu
 
-inline constexpr std::array kPad{Kernel{DeviceType::kCpu, is_any_dtype, cpu::pad}};
-inline constexpr std::array kPadBackward{Kernel{DeviceType::kCpu, is_floating, cpu::pad_backward}};
+namespace cuda {
+
+decltype(cpu::pad) pad;
+decltype(cpu::pad_backward) pad_backward;
+
+}  // namespace cuda
+
+constexpr auto kPad = on_devices(is_any_dtype, cpu::pad, cuda::pad);
+constexpr auto kPadBackward = on_devices(is_floating, cpu::pad_backward, cuda::pad_backward);
 
 }  // namespace halfulp

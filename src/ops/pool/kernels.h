@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 
 #include "core/kernel_table.h"
@@ -30,15 +29,26 @@ void max_pool_backward_from_winners(const PoolPlan& plan, const ConstView& dy,
 
 }  // namespace cpu
 
-inline constexpr std::array kAvgPool{Kernel{DeviceType::kCpu, is_floating, cpu::avg_pool}};
-inline constexpr std::array kAvgPoolBackward{
-    Kernel{DeviceType::kCpu, is_floating, cpu::avg_pool_backward}};
-inline constexpr std::array kMaxPool{Kernel{DeviceType::kCpu, is_floating, cpu::max_pool}};
-inline constexpr std::array kMaxPoolBackward{
-    Kernel{DeviceType::kCpu, is_floating, cpu::max_pool_backward}};
-inline constexpr std::array kMaxPoolBackwardFromIndices{
-    Kernel{DeviceType::kCpu, is_floating, cpu::max_pool_backward_from_indices}};
-inline constexpr std::array kMaxPoolBackwardFromWinners{
-    Kernel{DeviceType::kCpu, is_floating, cpu::max_pool_backward_from_winners}};
+namespace cuda {
+
+decltype(cpu::avg_pool) avg_pool;
+decltype(cpu::avg_pool_backward) avg_pool_backward;
+decltype(cpu::max_pool) max_pool;
+decltype(cpu::max_pool_backward) max_pool_backward;
+decltype(cpu::max_pool_backward_from_indices) max_pool_backward_from_indices;
+decltype(cpu::max_pool_backward_from_winners) max_pool_backward_from_winners;
+
+}  // namespace cuda
+
+constexpr auto kAvgPool = on_devices(is_floating, cpu::avg_pool, cuda::avg_pool);
+constexpr auto kAvgPoolBackward =
+    on_devices(is_floating, cpu::avg_pool_backward, cuda::avg_pool_backward);
+constexpr auto kMaxPool = on_devices(is_floating, cpu::max_pool, cuda::max_pool);
+constexpr auto kMaxPoolBackward =
+    on_devices(is_floating, cpu::max_pool_backward, cuda::max_pool_backward);
+constexpr auto kMaxPoolBackwardFromIndices = on_devices(
+    is_floating, cpu::max_pool_backward_from_indices, cuda::max_pool_backward_from_indices);
+constexpr auto kMaxPoolBackwardFromWinners = on_devices(
+    is_floating, cpu::max_pool_backward_from_winners, cuda::max_pool_backward_from_winners);
 
 }  // namespace halfulp
