@@ -10,6 +10,9 @@ import torch
 
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 WITHOUT_GRADIENT = ("isclose", "allclose", "eye")
+# What a workload may ask of its "x" or its "dy": a part of a wider array; the one value that the
+# gradient of `.sum()` is; the other layout.
+FORMS = ("sliced", "broadcast", "transposed")
 
 Workload = dict[str, Any]
 # Makes an array from its shape and dtype, and the name of the data that the workload asks for.
@@ -56,7 +59,7 @@ class Row:
     workload: Workload
     dtype: str
     layout: str  # "first" or "last": where the channels are in memory.
-    direction: str
+    direction: str  # "forward", "backward", or "training": forward, with a gradient needed.
 
     @property
     def op(self) -> str:
@@ -64,7 +67,7 @@ class Row:
 
     @property
     def args(self) -> dict[str, Any]:
-        return self.workload["args"]
+        return {"dtype": self.dtype} if "x_dtype" in self.workload else self.workload["args"]
 
     @property
     def key(self) -> dict[str, str]:
@@ -74,16 +77,24 @@ class Row:
     def __str__(self) -> str:
         return " ".join(self.key.values())
 
-    def array(self, shape: list[int], data: str, fill: Filler) -> torch.Tensor:
+    def array(self, shape: list[int], data: str, fill: Filler, form: str = "") -> torch.Tensor:
+        """`form` is one of FORMS, or empty for a dense array in the row's layout."""
+        if form == "broadcast":
+            return fill([1], DTYPES[self.dtype], data).expand(shape)
+        if form == "sliced":
+            return self.array([*shape[:-1], shape[-1] + 3], data, fill)[..., 1:-2]
         values = fill(shape, DTYPES[self.dtype], data)
-        return channels_last(values) if self.layout == "last" else values
+        is_last = (self.layout == "last") != (form == "transposed")
+        return channels_last(values) if is_last and len(shape) > 2 else values
 
     def inputs(self, fill: Filler = ordinary) -> list[torch.Tensor]:
         """The op's arrays. For eye, that is only a model of the dtype."""
         torch.manual_seed(0)
         if self.op == "eye":
             return [torch.empty(0, dtype=DTYPES[self.dtype])]
-        x = self.array(self.workload["shape"], self.workload["data"], fill)
+        x = self.array(*map(self.workload.get, ("shape", "data")), fill, self.workload.get("x", ""))
+        if "x_dtype" in self.workload:  # A cast to the row's dtype.
+            return [x.to(getattr(torch, self.workload["x_dtype"])) * 1.0001]
         if self.op == "masked_select":
             mask = self.workload["mask"]
             return [x, torch.rand(mask["shape"]) < mask["density"]]
@@ -93,7 +104,7 @@ class Row:
 def rows_of(workloads: list[Workload]) -> Iterator[Row]:
     for workload in workloads:
         for layout in ("first", "last") if workload.get("layouts") else ("first",):
-            for direction in ("forward", "backward"):
+            for direction in workload.get("directions", ("forward", "backward")):
                 if direction == "forward" or workload["op"] not in WITHOUT_GRADIENT:
                     yield from (Row(workload, dtype, layout, direction) for dtype in DTYPES)
 

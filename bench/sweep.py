@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 
-from rows import Workload
+from rows import FORMS, Workload
 
 
 def _image_shape(rng: random.Random, rank: int) -> list[int]:
@@ -64,15 +64,28 @@ def _select(rng: random.Random) -> Workload:
 
 
 def _cast(rng: random.Random) -> Workload:
-    dtype = rng.choice(["float32", "float64"])
-    return {"op": "cast", "shape": _image_shape(rng, 2), "args": {"dtype": dtype}}
+    wide = rng.choice(["float32", "float64"])
+    way = rng.choice([{"args": {"dtype": wide}}, {"args": {}, "x_dtype": wide}])
+    return {"op": "cast", "shape": _image_shape(rng, 2), **way}
+
+
+def _manner(rng: random.Random) -> Workload:
+    """How the op is called, which is mostly the plain way."""
+    manner: Workload = {"x": "sliced"} if rng.random() < 0.15 else {}
+    if rng.random() < 0.3:
+        manner["dy"] = rng.choice(FORMS)
+    if rng.random() < 0.3:
+        manner["directions"] = ["training", "backward"]
+    return manner
 
 
 def random_workloads(seed: int, count: int) -> Iterator[Workload]:
     rng = random.Random(seed)
     for _ in range(count):
         workload = rng.choices([_pool, _pad, _frame, _select, _cast], [12, 4, 1, 2, 1])[0](rng)
+        workload |= _manner(rng)
         details = [*workload["args"].values(), *workload.get("mask", {}).values()]
-        name = f"{workload['op']}{workload['shape']}{details}".replace(" ", "")
+        details += [f"{key}={workload[key]}" for key in ("x_dtype", "x", "dy") if key in workload]
+        name = f"{workload['op']}{workload['shape']}{details}".replace(" ", "").replace("'", "")
         has_channels = workload["op"] not in ("frame", "masked_select") and workload["shape"][1] > 1
         yield {"name": name, "data": "normal", "layouts": has_channels, **workload}

@@ -18,8 +18,8 @@ Array = NDArray[Any]
 
 def to_numpy(value: Any) -> Array:
     if getattr(value, "dtype", None) == torch.bfloat16:
-        return value.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return np.asarray(value)
+        return value.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return np.asarray(value.detach() if isinstance(value, torch.Tensor) else value)
 
 
 def _results(problem: Problem) -> list[Array]:
