@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 
 #include "cpu/float_mode.h"
@@ -15,6 +16,10 @@ namespace {
 
 // A few microseconds of work, which is what waking a thread takes.
 constexpr int64_t kCostPerThread = 1 << 15;
+
+// Enough to dwarf what a body takes to start.
+constexpr int64_t kCostPerRun = 1 << 21;
+constexpr int64_t kMostRunsPerThread = 16;
 
 // OpenMP's threads do not survive a fork, and a child that waits for them hangs.
 bool forked = false;
@@ -35,23 +40,33 @@ int threads_for(int64_t cost) {
   return static_cast<int>(std::min<int64_t>(cost / kCostPerThread, thread_count()));
 }
 
+int runs_for(int64_t cost) {
+  const int threads = threads_for(cost);
+  if (threads == 1) return 1;
+  return threads *
+         static_cast<int>(std::clamp<int64_t>(cost / threads / kCostPerRun, 1, kMostRunsPerThread));
+}
+
 void parallel_for(int64_t count, int64_t cost, FunctionRef<void(int64_t, int64_t)> body) {
   if (count == 0) return;
   const auto total = static_cast<int64_t>(std::min<Int128>(Int128{count} * cost, INT64_MAX));
-  const auto parts = static_cast<int>(std::min<int64_t>(threads_for(total), count));
+  const auto parts = static_cast<int>(std::min<int64_t>(runs_for(total), count));
   if (parts == 1) return run(body, 0, count);
 
+  // Each thread starts on the run of its own number, whose data it may still have in its cache.
+  // Cores differ in speed, or are shared, so the other runs go to whichever is free.
+  std::atomic<int> taken = 0;
   std::exception_ptr error;
   // The team keeps its full size: libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel for schedule(static)
-  for (int part = 0; part < parts; ++part) {
-    try {
+#pragma omp parallel
+  try {
+    for (int part = omp_get_thread_num(); part < parts; part = omp_get_num_threads() + taken++) {
       run(body, static_cast<int64_t>(Int128{count} * part / parts),
           static_cast<int64_t>(Int128{count} * (part + 1) / parts));
-    } catch (...) {
-#pragma omp critical(halfulp_error)
-      error = std::current_exception();
     }
+  } catch (...) {
+#pragma omp critical(halfulp_error)
+    error = std::current_exception();
   }
   if (error) std::rethrow_exception(error);
 }

@@ -15,9 +15,12 @@ int thread_count();
 // How many threads work of this cost is worth.
 int threads_for(int64_t cost);
 
-// Splits [0, count) into one run for each thread that the work is worth, and calls body(begin, end)
-// on each, in the default floating-point mode. `cost` is that of one item, in elements moved by a
-// vector kernel. If any body throws, so does this.
+// How many runs parallel_for makes of it: one for each of those threads, or several if it is long.
+int runs_for(int64_t cost);
+
+// Splits [0, count) into runs, and calls body(begin, end) on each, in the default floating-point
+// mode. `cost` is that of one item, in elements moved by a vector kernel. If any body throws, so
+// does this.
 void parallel_for(int64_t count, int64_t cost, FunctionRef<void(int64_t, int64_t)> body);
 
 }  // namespace halfulp::cpu
