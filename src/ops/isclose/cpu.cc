@@ -19,12 +19,14 @@ void plain_isclose(const void* x, const void* y, const CloseOptions& options, ui
   }
 }
 
+const CloseKernels* kernels_for(DType x, DType y, const CloseOptions& options) {
+  const bool suits =
+      x == y && std::max(options.rtol, options.atol) <= CloseKernels::kLargestTolerance;
+  return suits ? close_kernels(x) : nullptr;
+}
+
 CloseRun* choose(DType x, DType y, const CloseOptions& options) {
-  const CloseKernels* simd = close_kernels(x);
-  if (simd != nullptr && x == y &&
-      std::max(options.rtol, options.atol) <= CloseKernels::kLargestTolerance) {
-    return simd->isclose;
-  }
+  if (const CloseKernels* simd = kernels_for(x, y, options)) return simd->isclose;
   return with_format(x, [&]<class X>(X) {
     return with_format(y, []<class Y>(Y) -> CloseRun* { return plain_isclose<X, Y>; });
   });
@@ -43,7 +45,11 @@ void isclose(const ConstView& x, const ConstView& y, const CloseOptions& options
 bool allclose(const ConstView& x, const ConstView& y, const CloseOptions& options,
               const Dims& shape, const Context& /*context*/) {
   CloseRun* compare = choose(x.dtype, y.dtype, options);
+  const CloseKernels* simd = kernels_for(x.dtype, y.dtype, options);
   return all_runs<2>({x, y}, shape, 2, [&](const Run<2>& run, Scratch& scratch) {
+    if (simd != nullptr &&
+        simd->surely_close(run.input<uint16_t>(0), run.input<uint16_t>(1), options, run.count))
+      return true;
     auto* close = scratch.reserve<uint8_t>(run.count);
     compare(run.inputs[0], run.inputs[1], options, close, run.count);
     return std::memchr(close, 0, run.count) == nullptr;

@@ -43,15 +43,42 @@ HWY_NOINLINE uint64_t settle(uint64_t open, const uint16_t* x, const uint16_t* y
 // In float32 the difference is off by one rounding and the tolerance by three, so a margin of
 // 2^-20 covers them and the definition's own roundings. FLT_MIN covers underflow: even an rtol that
 // is lost to it moves the tolerance by only 2^-150 |y|, where unequal values differ by 2^-12 |y|.
+struct Tolerance {
+  Floats relative;
+  Floats absolute;
+
+  // A little less than the real one if `side` is -1, and a little more if it is 1.
+  HWY_INLINE Tolerance(const CloseOptions& options, double side)
+      : relative(hn::Set(kF32, static_cast<float>(options.rtol * (1 + side * 0x1p-20)))),
+        absolute(hn::Set(
+            kF32, static_cast<float>(options.atol * (1 + side * 0x1p-20) + side * FLT_MIN))) {}
+
+  [[nodiscard]] HWY_INLINE Floats at(Floats y) const {
+    return hn::MulAdd(hn::Abs(y), relative, absolute);
+  }
+};
+
+template <class F>
+bool surely_close(const uint16_t* x, const uint16_t* y, const CloseOptions& options,
+                  int64_t count) {
+  if (count < kLanes) return false;
+  const Tolerance low(options, -1);
+  auto within = hn::FirstN(kF32, kLanes);
+  cover_with_vectors(count, [&](int64_t first) HALFULP_INLINE {
+    prefetch_ahead(x + first, y + first);
+    const Widened a = load_widened<F>(x + first);
+    const Widened b = load_widened<F>(y + first);
+    for (int i = 0; i < 2; ++i)
+      within = hn::And(within, hn::Lt(hn::Abs(hn::Sub(a[i], b[i])), low.at(b[i])));
+  });
+  return hn::AllTrue(kF32, within);
+}
+
 template <class F>
 void isclose_run(const void* x, const void* y, const CloseOptions& options, uint8_t* close,
                  int64_t count) {
-  const auto tolerance = [&](double scale, double slack) {
-    return Widened{hn::Set(kF32, static_cast<float>(options.rtol * scale)),
-                   hn::Set(kF32, static_cast<float>(options.atol * scale + slack))};
-  };
-  const Widened low = tolerance(1 - 0x1p-20, -FLT_MIN);
-  const Widened high = tolerance(1 + 0x1p-20, FLT_MIN);
+  const Tolerance low(options, -1);
+  const Tolerance high(options, 1);
   map_vectors(
       count,
       [&](uint8_t* out, const uint16_t* x_lanes, const uint16_t* y_lanes) HALFULP_INLINE {
@@ -61,11 +88,8 @@ void isclose_run(const void* x, const void* y, const CloseOptions& options, uint
         uint64_t beyond = 0;
         for (int i = 0; i < 2; ++i) {
           const Floats distance = hn::Abs(hn::Sub(a[i], b[i]));
-          const Floats size = hn::Abs(b[i]);
-          within |= lane_bits(kF32, hn::Lt(distance, hn::MulAdd(size, low[0], low[1])))
-                    << (i * kLanes / 2);
-          beyond |= lane_bits(kF32, hn::Gt(distance, hn::MulAdd(size, high[0], high[1])))
-                    << (i * kLanes / 2);
+          within |= lane_bits(kF32, hn::Lt(distance, low.at(b[i]))) << (i * kLanes / 2);
+          beyond |= lane_bits(kF32, hn::Gt(distance, high.at(b[i]))) << (i * kLanes / 2);
         }
         const uint64_t open = (within | beyond) ^ ((uint64_t{1} << kLanes) - 1);
         if (HWY_UNLIKELY(open != 0)) within |= settle<F>(open, x_lanes, y_lanes, options);
@@ -75,7 +99,7 @@ void isclose_run(const void* x, const void* y, const CloseOptions& options, uint
 }
 
 template <class F>
-constexpr CloseKernels kKernels{isclose_run<F>};
+constexpr CloseKernels kKernels{isclose_run<F>, surely_close<F>};
 
 }  // namespace
 

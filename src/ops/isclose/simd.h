@@ -16,6 +16,9 @@ struct CloseKernels {
   static constexpr double kLargestTolerance = 0x1p127;
 
   CloseRun* isclose;
+  // Quicker, but may also be false where all are close.
+  bool (*surely_close)(const uint16_t* x, const uint16_t* y, const CloseOptions& options,
+                       int64_t count);
 };
 
 HALFULP_SIMD_TABLE(CloseKernels, close_kernels)
