@@ -80,10 +80,10 @@ Job* make_pooling(const Windows* windows, const Array* x, const Array* y, const 
     };
     const auto describe = [&]<class Pass>(auto... leading) {
       return [&, leading...](auto... trailing) {
-        return typename Pass::primitive_desc(
-            job.engine, leading..., spatial(windows->stride), spatial(windows->kernel),
-            memory::dims(x->rank - 2, 0), spatial(windows->before), spatial(windows->after),
-            trailing...);
+        return typename Pass::primitive_desc(job.engine, leading..., spatial(windows->stride),
+                                             spatial(windows->kernel), memory::dims(x->rank - 2, 0),
+                                             spatial(windows->before), spatial(windows->after),
+                                             trailing...);
       };
     };
     const auto algorithm = static_cast<dnnl::algorithm>(windows->algorithm);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "core/loop.h"
@@ -11,44 +13,38 @@
 
 namespace halfulp::cpu {
 
-// Brings the next tile into the cache, a few lines for each vector of this one. The processor's own
-// prefetching falls behind once a kernel does more than a few instructions a line.
+// Brings the next tile into the cache, a few lines at each step of the work on this one, so that
+// neither waits for the other. It takes lines from several streams in turn: that sets the
+// processor's own prefetchers going in all of them, and keeps more lines on their way.
 class Prefetcher {
-  static constexpr int64_t kBurst = 8;  // Lines.
-  static constexpr int64_t kUnit = 256;
-  static constexpr int64_t kShortestRun = 512;  // Elements.
-
-  struct Span {
-    const std::byte* begin;
-    const std::byte* end;
-  };
-
  public:
-  // Small enough for a kernel to keep in registers.
-  class Cursor {
-   public:
-    [[gnu::always_inline]] void advance(int64_t vectors) {
-      for (debt_ += vectors * rate_; debt_ >= kUnit; debt_ -= kUnit) {
-        for (int64_t i = 0; i < kBurst; ++i) __builtin_prefetch(next_ + i * kCacheLine, 0, 2);
-        next_ += kBurst * kCacheLine;
-        if (next_ < span_->end) continue;
-        next_ = (++span_)->begin;
-        if (next_ == nullptr) debt_ = rate_ = 0;
+  // What a kernel keeps in registers. It has no end, and may run on past an array.
+  struct Cursor {
+    uintptr_t next;
+    uintptr_t stride;  // From one stream to the next, or zero if there is nothing to fetch.
+    uintptr_t limit;   // Past the last stream.
+    uintptr_t back;    // From there to a little further in the first.
+
+    template <int kLines>
+    [[gnu::always_inline]] void step() {
+      if (stride == 0) return;
+      for (int i = 0; i < kLines; ++i) {
+        __builtin_prefetch(std::bit_cast<const void*>(next + i * kCacheLine), 0, 2);
+      }
+      next += stride;
+      if (next >= limit) [[unlikely]] {
+        asm("" : "+r"(next));  // Keeps this a branch, which takes fewer instructions.
+        next -= back;
       }
     }
-
-   private:
-    friend Prefetcher;
-
-    const std::byte* next_ = nullptr;
-    const Span* span_ = nullptr;
-    int64_t rate_ = 0;  // Bursts for each vector, in units of 1 / kUnit, as is the debt.
-    int64_t debt_ = 0;
   };
 
-  void clear() {
-    spans_.clear();
-    bursts_ = 0;
+  // Starts on a tile, and forgets what was added for the last one.
+  void restart() {
+    last_effort_ = std::exchange(effort_, 0);
+    bundles_.clear();
+    lines_ = 0;
+    current_ = 0;
   }
 
   // Adds one operand of a box of halves, if it has long contiguous runs.
@@ -59,28 +55,63 @@ class Prefetcher {
     own.sort_by(0);
     own.merge();
     const Loop<1>::Axis run = own.pop_back();
-    if (run.stride[0] != 1 || run.length < kShortestRun) return;
+    if (run.stride[0] != 1 || run.length < kShortestRun || own.size() == 0) return;
+    Loop<1>::Axis streams = own.rank() > 0 ? own.take(own.row_axis(4 * kStreams)) : Loop<1>::Axis{};
+    int64_t length = run.length;
+    if (streams.length < kStreams || streams.stride[0] < length) {
+      if (streams.length > 0) own.push_back(streams);
+      length = ceil_div(length, kStreams);
+      streams = {kStreams, {length}};
+    }
+    const int64_t lines = streams.length * ceil_div(2 * length, kCacheLine);
     own.for_each([&](const Loop<1>::Offsets& at) {
-      const auto* begin = reinterpret_cast<const std::byte*>(corner + at[0]);
-      spans_.push_back({begin, begin + 2 * run.length});
-      bursts_ += ceil_div(2 * run.length, kBurst * kCacheLine);
+      const auto first = std::bit_cast<uintptr_t>(corner + at[0]);
+      const uintptr_t stride = 2 * streams.stride[0];
+      bundles_.push_back({first, stride, stride * streams.length, first + stride * streams.length,
+                          lines * kCacheLine});
+      lines_ += lines;
     });
   }
 
-  // Spreads what was added over so many vectors.
-  Cursor start(int64_t vectors) {
-    Cursor cursor;
-    if (spans_.empty()) return cursor;
-    spans_.push_back({nullptr, nullptr});
-    cursor.span_ = spans_.data();
-    cursor.next_ = spans_[0].begin;
-    cursor.rate_ = ceil_div(bursts_ * kUnit, vectors);
-    return cursor;
+  // For so many steps of so many lines. Their pace is such that, if this tile takes as many as the
+  // last one, all that was added is fetched a little before its end.
+  [[gnu::always_inline]] Cursor take(int64_t steps, int64_t lines) {
+    if (bundles_.empty()) return {};
+    if (effort_ == 0) pace_ = paced();
+    effort_ += steps * lines;
+    if (current_ != bundles_.size() && bundles_[current_].bytes <= 0) ++current_;
+    if (current_ == bundles_.size()) return {};
+    Bundle& bundle = bundles_[current_];
+    bundle.bytes -= steps * lines * pace_;
+    return {bundle.next, bundle.stride, bundle.limit, bundle.span - lines * pace_};
+  }
+
+  [[gnu::always_inline]] void give_back(const Cursor& cursor) {
+    if (cursor.stride != 0) bundles_[current_].next = cursor.next;
   }
 
  private:
-  std::vector<Span> spans_;
-  int64_t bursts_ = 0;
+  static constexpr int64_t kStreams = 4;       // At least.
+  static constexpr int64_t kShortestRun = 96;  // Elements.
+
+  struct Bundle {
+    uintptr_t next;
+    uintptr_t stride;
+    uintptr_t span;
+    uintptr_t limit;
+    int64_t bytes;  // Still to fetch.
+  };
+
+  [[nodiscard]] int64_t paced() const {
+    return std::min(ceil_div(lines_ * (kCacheLine + 8), last_effort_ + 1), kCacheLine);
+  }
+
+  std::vector<Bundle> bundles_;
+  int64_t lines_ = 0;
+  int64_t effort_ = 0;  // The lines that kernels have been ready to fetch in this tile.
+  int64_t last_effort_ = 0;
+  int64_t pace_ = 0;  // The bytes to move on for each of those.
+  size_t current_ = 0;
 };
 
 }  // namespace halfulp::cpu

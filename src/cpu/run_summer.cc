@@ -21,11 +21,16 @@ void RunSummer::sum(CopyLoop box, const uint16_t* from, std::span<const int64_t>
   const bool long_rows = row.stride[0] == 1 && row.length >= kernels_.lanes;
   if (long_rows && (row.stride[1] == 1 || offsets.empty())) {
     box.pop_back();
-    const CopyLoop::Axis outer = box.rank() > 0 ? box.pop_back() : CopyLoop::Axis{1, {}};
-    const Rows rows{outer.length, row.length, outer.stride[1], outer.stride[0], &ahead};
+    const auto take_steps = [&] {
+      const CopyLoop::Axis axis = box.rank() > 0 ? box.pop_back() : CopyLoop::Axis{1, {}};
+      return Steps{axis.length, offsets.empty() ? 0 : axis.stride[1], axis.stride[0]};
+    };
+    const Steps inner = take_steps();
+    const Steps outer = take_steps();
     const Terms terms(offsets);
     box.for_each([&](const CopyLoop::Offsets& at) {
-      kernels_.sum_rows(terms, from + (offsets.empty() ? 0 : at[1]), rows, to + at[0]);
+      kernels_.sum_rows(terms, {from + (offsets.empty() ? 0 : at[1]), to + at[0], row.length, inner,
+                                outer, &ahead});
     });
   } else if (long_rows && row.stride[1] == 0) {  // A broadcast: each row is one sum.
     box.pop_back();
@@ -73,8 +78,13 @@ void RunSummer::enqueue(const uint16_t* from, std::span<const int64_t> offsets, 
 void RunSummer::flush() {
   if (waiting_ == 0) return;
   alignas(kCacheLine) std::array<uint16_t, kQueueLength> sums;
-  kernels_.sum_rows(Terms(std::span(term_offsets_).first(most_terms_)), terms_.data(),
-                    {1, round_up(waiting_, kernels_.lanes), 0, 0, &ahead}, sums.data());
+  kernels_.sum_rows(Terms(std::span(term_offsets_).first(most_terms_)),
+                    {terms_.data(),
+                     sums.data(),
+                     round_up(waiting_, kernels_.lanes),
+                     {1, 0, 0},
+                     {1, 0, 0},
+                     &ahead});
   for (int64_t i = 0; i < waiting_; ++i) *results_[i] = sums[i];
   std::fill_n(terms_.begin(), most_terms_ * kQueueLength, 0);
   waiting_ = 0;
@@ -97,12 +107,10 @@ void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* res
   parallel_for(tiles.count(), tiles.tile_size() * terms_each, [&](int64_t begin, int64_t end) {
     RunSummer summer(kernels);
     Scratch scratch;
-    Prefetcher prefetcher;
     for (int64_t i = begin; i < end; ++i) {
-      prefetcher.clear();
-      if (i + 1 < end) prefetch_terms(prefetcher, tiles[i + 1]);
+      summer.ahead.restart();
+      if (i + 1 < end) prefetch_terms(summer.ahead, tiles[i + 1]);
       SumTile tile = tiles[i];
-      summer.ahead = prefetcher.start(ceil_div(tile.loop.size(), kernels.lanes));
       uint16_t* corner = result + tile.offsets[0];
       if (in_place) {
         fill(summer, tile, corner);

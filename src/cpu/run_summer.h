@@ -19,7 +19,7 @@ namespace halfulp::cpu {
 struct SumKernels {
   int64_t lanes;
   // Needs RoundUpward.
-  void (*sum_rows)(const Terms& terms, const uint16_t* from, const Rows& rows, uint16_t* to);
+  void (*sum_rows)(const Terms& terms, const Rows& rows);
 };
 
 HALFULP_SIMD_TABLE(SumKernels, sum_kernels)
@@ -40,7 +40,7 @@ class RunSummer {
   void flush();
 
   // What to prefetch meanwhile.
-  Prefetcher::Cursor ahead;
+  Prefetcher ahead;
 
  private:
   static constexpr int64_t kQueueLength = 128;

@@ -37,13 +37,6 @@ HWY_INLINE void unzip_blocks(D d, hn::Vec<D>& a, hn::Vec<D>& b) {
   b = hn::ConcatUpperUpper(d, b, first);
 }
 
-// Keeps the compiler stepping one pointer, where it would precompute dozens and spill them.
-template <class T>
-HWY_INLINE T* opaque(T*& pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
-}
-
 // The way that squares follow each other. One side is then more streams than the processor tracks.
 enum Along : uint8_t { kRows, kColumns };
 constexpr int64_t kAhead = 96;

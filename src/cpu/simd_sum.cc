@@ -2,11 +2,15 @@
 #include "cpu/simd/sum.h"
 
 HALFULP_BEGIN_SIMD
+
+template void sum_rows<Float16>(const Terms&, const TermsAt<Float16>&, const Rows&);
+template void sum_rows<BFloat16>(const Terms&, const TermsAt<BFloat16>&, const Rows&);
+
 namespace {
 
 template <class F>
-void sum_plain_rows(const Terms& terms, const uint16_t* from, const Rows& rows, uint16_t* to) {
-  sum_rows<F>(terms, TermsAt<F>{from}, rows, to);
+void sum_plain_rows(const Terms& terms, const Rows& rows) {
+  sum_rows<F>(terms, TermsAt<F>{}, rows);
 }
 
 template <class F>

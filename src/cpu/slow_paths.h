@@ -9,14 +9,15 @@ namespace halfulp::cpu {
 
 enum class SlowPath : uint8_t {
   kDoubleSum,    // Bounds in float32 did not settle a vector of sums.
-  kExactSum,     // Nor did bounds in float64 settle this sum.
+  kBandedSum,    // Nor did bounds in float64, in several of its lanes.
+  kExactSum,     // No bounds settled this sum.
   kRationalSum,  // An exact sum had several divisors.
   kDigamma,      // A float32 product lay too near a rounding boundary.
   kIsClose,      // A float32 difference lay too near the tolerance.
 };
 
-inline constexpr std::array kSlowPathNames{"double_sum", "exact_sum", "rational_sum", "digamma",
-                                           "isclose"};
+inline constexpr std::array kSlowPathNames{"double_sum",   "banded_sum", "exact_sum",
+                                           "rational_sum", "digamma",    "isclose"};
 using SlowPathCounts = std::array<int64_t, kSlowPathNames.size()>;
 
 // Counts on this thread alone, so that hurtful data causes no contention.

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -61,6 +62,15 @@ std::atomic<Target>& chosen_target() {
 }  // namespace
 
 Target current_target() { return chosen_target().load(std::memory_order_relaxed); }
+
+Target target_for_rows(int64_t length) {
+  Target target = current_target();
+#if defined(__x86_64__)
+  if (length < 32) target = std::max(target, Target::avx2);
+  if (length < 16) target = std::max(target, Target::sse4);
+#endif
+  return length < 8 ? Target::scalar : target;
+}
 
 void set_target(std::string_view name) { chosen_target() = target_named(name); }
 

@@ -22,6 +22,9 @@ enum class Target : uint8_t { HALFULP_SIMD_TARGETS(HALFULP_ENUMERATOR, ) scalar 
 
 Target current_target();
 
+// The best target, from the current one down, whose vectors have at most so many halves.
+Target target_for_rows(int64_t length);
+
 // Picks one of cpu_targets(), for tests that compare them. No op may be running.
 void set_target(std::string_view name);
 
@@ -29,11 +32,12 @@ void set_target(std::string_view name);
 
 // `Table` is a struct of inner loops, and each target defines `const Table& get(DType)` for the two
 // half dtypes. This declares those, and defines a `get` that picks the current target's table. It
-// gives null, which means "use the plain code", for other dtypes and for the scalar target.
+// gives null, which means "use the plain code", for other dtypes and for the scalar target. Kernels
+// that go along short rows can ask for a target whose vectors fit them.
 #define HALFULP_SIMD_TABLE(Table, get)                                         \
   HALFULP_SIMD_TARGETS(HALFULP_DECLARE_GETTER, const Table& get(DType))        \
-  inline const Table* get(DType dtype) {                                       \
-    const Target current = current_target();                                   \
+  inline const Table* get(DType dtype, int64_t row = INT64_MAX) {              \
+    const Target current = target_for_rows(row);                               \
     if (dtype != DType::kFloat16 && dtype != DType::kBFloat16) return nullptr; \
     HALFULP_SIMD_TARGETS(HALFULP_CALL_GETTER, get)                             \
     return nullptr;                                                            \

@@ -10,25 +10,34 @@ namespace halfulp::cpu {
 // Integers below this are exact in a double.
 inline constexpr int64_t kLargestDivisor = int64_t{1} << 53;
 
+// A half, or any float32 that does not use its last bit, over a divisor up to this, can be rounded
+// to float32 and then to a half. A rounding boundary times the divisor has at most 22 bits, so the
+// quotient is a boundary, or further from one than the first rounding can move it.
+inline constexpr int64_t kSmallDivisor = 1 << 10;
+
 // One lane of the Bounds in simd/bounds.h.
 struct SumBounds {
   double upper = 0;
   double negated_lower = 0;
 };
 
-// Rows of results. Within a row, both they and their terms are contiguous.
-struct Rows {
+// One level of a nest of loops.
+struct Steps {
   int64_t count;
-  int64_t length;  // At least a vector's.
-  int64_t from_stride;
-  int64_t to_stride;
-  Prefetcher::Cursor* ahead;
+  int64_t from;
+  int64_t to;
+};
 
-  // As one row, if there are no gaps.
-  [[nodiscard]] Rows merged() const {
-    return from_stride == length && to_stride == length ? Rows{1, count * length, 0, 0, ahead}
-                                                        : *this;
-  }
+// Rows of results, in two levels. Within a row, both they and their terms are contiguous.
+struct Rows {
+  const uint16_t* from;  // Where the offsets of the first result's terms count from.
+  uint16_t* to;
+  int64_t length;  // At least a vector's.
+  Steps inner;
+  Steps outer;
+  Prefetcher* ahead;
+  int64_t from_step = 1;  // From one lane to the next. Only kernels that expect it get another.
+  int64_t to_step = 1;
 };
 
 // A recipe for a sum, the same in each lane of a vector:
@@ -43,6 +52,8 @@ struct Terms {
         count(static_cast<int64_t>(offsets.size())),
         divisor(divisor),
         try_float(count <= kMostFloatTerms && divisor <= 1 << 24) {}
+
+  [[nodiscard]] double weight(int64_t j) const { return weights == nullptr ? 1 : weights[j]; }
 
   // Bounds in float32 on more terms than this are often too wide to settle a float16 result.
   static constexpr int64_t kMostFloatTerms = 1024;

@@ -61,9 +61,11 @@ TEST(Api, RefusesMalformedViews) {
   refuses("x must have a stride", [](View& in, View&) { in.strides = {}; });
   refuses("x must have no negative", [](View& in, View&) { in.shape = {-4}; });
   refuses("x must lie within memory", [](View& in, View&) { in.strides = {INT64_MIN}; });
-  refuses("x is on device cuda:1, for which this build has no kernels", [](View& in, View& out) {
-    in.device = out.device = {DeviceType::kCuda, 1};
-  });
+  if (std::ranges::count(supported_kernels(), DeviceType::kCuda, &SupportedKernel::device) == 0) {
+    refuses("x is on device cuda:1, for which this build has no kernels", [](View& in, View& out) {
+      in.device = out.device = {DeviceType::kCuda, 1};
+    });
+  }
   refuses("the result must be on device cpu",
           [](View&, View& out) { out.device.type = DeviceType::kCuda; });
   refuses("the result must have shape [4]", [](View&, View& out) { out.shape = {3}; });
@@ -84,6 +86,17 @@ TEST(Api, RefusesContradictoryOptions) {
   });
 }
 
+TEST(Api, CountsWindowsAsTheCallerSays) {
+  const Array x(DType::kBFloat16, {1, 3}, Bits{0x3F80, 0x4040, 0x4080});  // 1, 3, 4
+  PoolOptions options{
+      .data_format = DataFormat::kNCL, .kernel_size = {2}, .exclusive = false, .window_count = {2}};
+  const Array y(DType::kBFloat16, avg_pool_shape(x.view().shape, options));
+  avg_pool(x, options, y);
+  EXPECT_EQ(y.values<uint16_t>(), (Bits{0x4000, 0x4080}));
+  options.window_count = {3};
+  expect_refusal<ValueError>("avg_pool1d: window_count", [&] { avg_pool_shape({1, 3}, options); });
+}
+
 TEST(Api, ListsItsKernels) {
   const auto has = [all = supported_kernels()](const std::string& op, DType dtype) {
     return std::ranges::any_of(all, [&](const SupportedKernel& kernel) {
@@ -93,6 +106,16 @@ TEST(Api, ListsItsKernels) {
   EXPECT_TRUE(has("avg_pool_backward", DType::kBFloat16));
   EXPECT_TRUE(has("pad", DType::kUInt64));
   EXPECT_FALSE(has("pad_backward", DType::kUInt64));
+}
+
+TEST(Threads, TakeEachItemOnce) {
+  for (const int64_t cost : {1, 1 << 10, 1 << 30}) {
+    std::vector<int> visits(1001);
+    cpu::parallel_for(1001, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) ++visits[i];
+    });
+    EXPECT_EQ(std::ranges::count(visits, 1), 1001);
+  }
 }
 
 TEST(Threads, PassOnAnException) {

@@ -63,11 +63,16 @@ class SameBits : public testing::TestWithParam<DType> {
   PoolOptions pool_options(const Dims& x_shape) {
     PoolOptions options{.data_format = static_cast<DataFormat>(2 * (x_shape.size() - 3))};
     const bool adaptive = random.below(4) == 0;
+    const bool side_by_side = random.below(4) == 0;
     const bool is_large = element_count(x_shape) > 4000;
     for (int axis = 2; axis < x_shape.size(); ++axis) {
       const int64_t length = x_shape[axis];
       if (adaptive) {
         options.output_size.emplace_back(1 + random.below(random.pick({3, length + 2})));
+        continue;
+      }
+      if (side_by_side) {
+        options.kernel_size.push_back(std::min(length, random.pick({1, 2, 2, 2, 3})));
         continue;
       }
       const int64_t kernel = std::min(length, is_large ? 3 : random.pick({1, 2, 3, 3, 5, 9}));

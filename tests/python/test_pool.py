@@ -63,6 +63,21 @@ LARGE = {
         (1, 2, 300, 260),
         {"kernel_size": 13, "stride": 6, "padding": 6},
     ),
+    "pairs": ("pool2d", (2, 33, 23, 69), {"kernel_size": 2}),
+    "short rows of pairs": ("pool3d", (1, 35, 9, 11, 37), {"kernel_size": (2, 3, 2)}),
+    "one row of pairs": ("adaptive_pool1d", (1, 1, 2 * 32771), {"output_size": 32771}),
+    "side by side": ("pool2d", (1, 37, 43, 44), {"kernel_size": 3}),
+    "columns": ("pool2d", (1, 70, 17, 60), {"kernel_size": 5, "stride": 1, "padding": 2}),
+    "columns of volumes": (
+        "pool3d",
+        (1, 33, 6, 7, 30),
+        {"kernel_size": (3, 4, 6), "stride": (2, 1, 1), "padding": 1, "dilation": (1, 1, 2)},
+    ),
+    "scattered in tiles": (
+        "pool2d",
+        (1, 16, 70, 64),
+        {"kernel_size": 17, "stride": 2, "padding": 8},
+    ),
     "upsampling": ("adaptive_pool2d", (1, 34, 3, 4), {"output_size": (40, 50)}),
 }
 
@@ -90,11 +105,11 @@ def test_large_pools_in_both_layouts(name, kind, dtype):
 
 @each_half
 @pytest.mark.parametrize("values", KINDS)
-@pytest.mark.parametrize("kernel", [2, 3, 8])
-def test_each_kind_of_value(kernel, values, dtype):
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 1), (2, 2), (3, 1), (6, 1), (12, 1)])
+def test_each_kind_of_value(kernel, stride, values, dtype):
     rng = np.random.default_rng(kernel)
-    x = hurtful(rng, (1, 9, 13, 12), dtype, values)
-    args = {"kernel_size": kernel, "stride": 1, "padding": kernel // 2}
+    x = hurtful(rng, (1, 9, 14, 12 if stride == 1 else 66), dtype, values)
+    args = {"kernel_size": kernel, "stride": stride, "padding": kernel // 2 * (stride == 1)}
     for op in ("avg_pool2d", "max_pool2d"):
         check_pool(op, x, lambda shape: hurtful(rng, shape, dtype, values), args)
 
@@ -135,6 +150,20 @@ def test_a_large_batch_gives_each_image_its_own_bits(op, layout, dtype):
     y, dx = getattr(oracle, op)(x, 3, 2, 1), getattr(oracle.grad, op)(dy, x, 3, 2, 1)
     assert_same_bits(getattr(halfulp, op)(batch(x), 3, 2, 1), batch(y))
     assert_same_bits(getattr(halfulp.grad, op)(batch(dy), batch(x), 3, 2, 1), batch(dx))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("taps", [3, 7, 9, 13])
+def test_sums_that_fill_a_float32_and_fall_just_short_of_a_tie(taps, sign):
+    # Each is a tie times the divisor, less a last bit, so its quotient in float32 may be that tie.
+    ties = np.arange(1024.5, 2048)
+    sums = taps * ties
+    last_bits = np.spacing(sums.astype(np.float32))
+    x = np.zeros((1, len(ties), taps), FLOAT16)
+    x[0, :, 0] = sums.astype(FLOAT16)
+    x[0, :, 1] = sums - x[0, :, 0]
+    x[0, :, 2] = -sign * last_bits
+    assert_exact("avg_pool1d", sign * x, taps)
 
 
 @each_half

@@ -24,6 +24,8 @@ def row(values, dtype, repeats=1):
 
 BIG = 2.0**100
 CANCELLING = row([BIG, 1, -BIG], BFLOAT16, 50)
+# Only one sum of three cancels, so its vector is not worth a pass by bands.
+ONE_CANCELLING = row([BIG, 1, -BIG] + [0] * 147, BFLOAT16)
 PEAK = row([0] * 76 + [1] + [0] * 73, BFLOAT16)
 # These cancel once they are divided by the 31 and 33 taps of their windows.
 DIVISORS = row([0] * 30 + [31 * BIG, 1, -33 * BIG] + [0] * 76, BFLOAT16)
@@ -32,10 +34,13 @@ CALLS = {
     "float32 is too narrow": (
         "double_sum",
         "avg_pool1d",
-        row([2**15, 2**-10, -(2**15)], FLOAT16),
+        row([2**15, 2**-10, -(2**15)], FLOAT16, 50),
         3,
     ),
-    "a stencil": ("exact_sum", "avg_pool1d", CANCELLING, 3),
+    "a stencil": ("exact_sum", "avg_pool1d", ONE_CANCELLING, 3),
+    "many lanes": ("banded_sum", "avg_pool1d", CANCELLING, 3),
+    "pairs": ("banded_sum", "avg_pool2d", row([[BIG, 1], [-BIG, 0]], BFLOAT16, 50), 2),
+    "columns": ("banded_sum", "avg_pool2d", CANCELLING.repeat(5, axis=1), 3, 1),
     "a weighted stencil": (
         "exact_sum",
         "grad.avg_pool1d",

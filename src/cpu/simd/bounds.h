@@ -32,6 +32,16 @@ struct Bounds {
     return bounds;
   }
 
+  // Of a sum of terms, each a Widened or Bounds. An exact zero may come out as -0.
+  static HWY_INLINE Bounds of(const Bounds& first, const auto&... rest) {
+    Bounds sum = first;
+    (sum.add(rest), ...);
+    return sum;
+  }
+  static HWY_INLINE Bounds of(const Widened& first, const auto&... rest) {
+    return of(Bounds{first, {hn::Neg(first[0]), hn::Neg(first[1])}}, rest...);
+  }
+
   static HWY_INLINE Parts parts_of(const Widened& x) {
     if constexpr (std::is_same_v<Real, float>) {
       return x;
@@ -52,12 +62,13 @@ struct Bounds {
     }
   }
 
-  // Fused or not, the product rounds upward too.
-  HWY_INLINE void add(const Widened& term, Real weight) {
+  // Fused or not, the product rounds upward too. Unfused, NegMulAdd would negate it afterwards.
+  HWY_INLINE void add(const Widened& term, Vector weight) {
     const Parts x = parts_of(term);
     for (int i = 0; i < kParts; ++i) {
-      upper[i] = hn::MulAdd(x[i], hn::Set(kTag, weight), upper[i]);
-      negated_lower[i] = hn::MulAdd(x[i], hn::Set(kTag, -weight), negated_lower[i]);
+      upper[i] = hn::MulAdd(x[i], weight, upper[i]);
+      negated_lower[i] = HWY_NATIVE_FMA ? hn::NegMulAdd(x[i], weight, negated_lower[i])
+                                        : hn::MulAdd(x[i], hn::Neg(weight), negated_lower[i]);
     }
   }
 
@@ -65,6 +76,13 @@ struct Bounds {
     for (int i = 0; i < kParts; ++i) {
       upper[i] = hn::Add(upper[i], other.upper[i]);
       negated_lower[i] = hn::Add(negated_lower[i], other.negated_lower[i]);
+    }
+  }
+
+  HWY_INLINE void add(const Bounds& other, Vector weight) {
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::MulAdd(other.upper[i], weight, upper[i]);
+      negated_lower[i] = hn::MulAdd(other.negated_lower[i], weight, negated_lower[i]);
     }
   }
 
@@ -76,15 +94,33 @@ struct Bounds {
     }
   }
 
+  // Whether the sums are all finite and known, and perhaps also whether their last bits are spare.
+  template <bool kWithSpareBit>
+  [[nodiscard]] HWY_INLINE bool is_exact() const {
+    const auto width = [&](int i) HALFULP_INLINE { return hn::Add(upper[i], negated_lower[i]); };
+    auto bits = hn::BitCast(kU32, hn::Or(width(0), width(1)));
+    if (kWithSpareBit) {
+      bits = hn::OrAnd(bits, hn::BitCast(kU32, hn::Or(upper[0], upper[1])), hn::Set(kU32, 1));
+    }
+    return hn::AllTrue(kU32, hn::Eq(bits, hn::Zero(kU32)));
+  }
+
+  // By a power of two. This and the next make an exact zero +0.
+  HWY_INLINE void scale(Vector factor) {
+    for (int i = 0; i < kParts; ++i) {
+      upper[i] = hn::MulAdd(upper[i], factor, hn::Zero(kTag));
+      negated_lower[i] = hn::Mul(negated_lower[i], factor);
+    }
+  }
+
   // With half the divisions, and slightly wider: the lower bound follows from the upper one's
   // remainder, which is zero at an exact tie. A NaN then proves nothing.
-  HWY_INLINE void divide_quickly(Real divisor, Real reciprocal_rounded_up) {
+  HWY_INLINE void divide_quickly(Vector divisor, Vector reciprocal_rounded_up) {
     for (int i = 0; i < kParts; ++i) {
-      upper[i] = hn::Div(upper[i], hn::Set(kTag, divisor));
-      const Vector excess = hn::MulAdd(upper[i], hn::Set(kTag, divisor), negated_lower[i]);
+      upper[i] = hn::Div(hn::Add(upper[i], hn::Zero(kTag)), divisor);
+      const Vector excess = hn::MulAdd(upper[i], divisor, negated_lower[i]);
       // Not MulSub, which on some targets negates after it has rounded.
-      negated_lower[i] =
-          hn::MulAdd(excess, hn::Set(kTag, reciprocal_rounded_up), hn::Neg(upper[i]));
+      negated_lower[i] = hn::MulAdd(excess, reciprocal_rounded_up, hn::Neg(upper[i]));
     }
   }
 
@@ -134,7 +170,14 @@ HWY_INLINE Floats just_below(Floats x) {
 
 }  // namespace detail
 
-// Also settles NaNs, and ties that are broken by a term too small for a double to hold: the first
+// Also settles NaNs, if there was no quick division.
+template <class F>
+HWY_INLINE Rounded round_carefully(const Bounds<float>& bounds) {
+  const Rounded rounded = round_quickly<F>(bounds);
+  return {with_canonical_nan<F>(rounded.upper), with_canonical_nan<F>(rounded.lower)};
+}
+
+// And ties that are broken by a term too small for a double to hold: the first
 // step that rounds does so for both bounds, so unequal bounds are both strict.
 template <class F>
 HWY_INLINE Rounded round_carefully(const Bounds<double>& bounds) {
@@ -146,8 +189,7 @@ HWY_INLINE Rounded round_carefully(const Bounds<double>& bounds) {
     narrowed.upper[i] = hn::IfThenElse(strict, detail::just_below(upper), upper);
     narrowed.negated_lower[i] = hn::IfThenElse(strict, detail::just_below(negated), negated);
   }
-  const Rounded rounded = round_quickly<F>(narrowed);
-  return {with_canonical_nan<F>(rounded.upper), with_canonical_nan<F>(rounded.lower)};
+  return round_carefully<F>(narrowed);
 }
 
 HALFULP_END_SIMD

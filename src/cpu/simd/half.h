@@ -106,14 +106,19 @@ constexpr int64_t lane_of(int64_t i) {
   return std::is_same_v<F, BFloat16> ? i % (kLanes / 2) * 2 + i / (kLanes / 2) : i;
 }
 
+// Half a vector, in order.
+template <class F>
+HWY_INLINE Floats load_floats(const uint16_t* from) {
+  return detail::widen_half<F>(hn::LoadU(detail::kHalfU16, from));
+}
+
 // widen(load(from)), without a shuffle to split the vector.
 template <class F, Order kOrder = Order::kAny>
 HWY_INLINE Widened load_widened(const uint16_t* from) {
   if constexpr (std::is_same_v<F, BFloat16> && kOrder == Order::kAny) {
     return widen<F>(load(from));
   } else {
-    return {detail::widen_half<F>(hn::LoadU(detail::kHalfU16, from)),
-            detail::widen_half<F>(hn::LoadU(detail::kHalfU16, from + kLanes / 2))};
+    return {load_floats<F>(from), load_floats<F>(from + kLanes / 2)};
   }
 }
 

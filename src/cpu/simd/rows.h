@@ -1,94 +1,106 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
+#include "cpu/function_ref.h"
 #include "cpu/simd/vector.h"
 #include "cpu/terms.h"
 
+// The loops of the kernels that work on Rows. What these kernels cost is their count of
+// instructions, so each loop moves two pointers and has its few terms unrolled. A result with more
+// terms is made in passes.
 HALFULP_BEGIN_SIMD
 
-// Vectors that go through a list of terms together. That hides the latency of each one's chain,
-// and shares out the cost of the loop. Their accumulators must fit the registers.
-inline constexpr size_t kBatch = HALFULP_AVX512 || HWY_ARCH_ARM ? 4 : 2;
+// The most vectors that go through the passes together.
+inline constexpr int64_t kChunk = 64;
 
-// One vector of results, as offsets.
-struct Spot {
-  int64_t from;
-  int64_t to;
+// Whole vectors of results, and where their sources are.
+struct Grid {
+  const uint16_t* from;
+  uint16_t* to;
+  Steps inner;
+  Steps outer;
+  Prefetcher* ahead;
+
+  [[nodiscard]] HWY_INLINE int64_t size() const { return inner.count * outer.count; }
+
+  // With the results, or else the sources, in a buffer that has so many halves for each vector.
+  [[nodiscard]] HWY_INLINE Grid into(uint16_t* buffer, int64_t each) const {
+    return {from,
+            buffer,
+            {inner.count, inner.from, each},
+            {outer.count, outer.from, inner.count * each},
+            ahead};
+  }
+  [[nodiscard]] HWY_INLINE Grid out_of(const uint16_t* buffer, int64_t each) const {
+    return {buffer,
+            to,
+            {inner.count, each, inner.to},
+            {outer.count, inner.count * each, outer.to},
+            ahead};
+  }
 };
 
-// Goes through the vectors of some rows in order. The last of a row may overlap the one before it.
-class RowCursor {
- public:
-  explicit HWY_INLINE RowCursor(const Rows& rows)
-      : rows_(rows.merged()), left_(rows_.count * ((rows_.length + kLanes - 1) / kLanes)) {}
-
-  [[nodiscard]] HWY_INLINE bool done() const { return left_ == 0; }
-
-  // Calls visit(array of spots) while any are left and it returns true.
-  template <class Visit>
-  HWY_INLINE void while_batches(const Visit& visit) {
-    Prefetcher::Cursor ahead = *rows_.ahead;
-    bool going = true;
-    while (going && left_ >= static_cast<int64_t>(kBatch)) {
-      ahead.advance(kBatch);
-      going = visit(take<kBatch>());
-    }
-    while (going && left_ > 0) {
-      ahead.advance(1);
-      going = visit(take<1>());
-    }
-    *rows_.ahead = ahead;
+// Calls visit(from, to) for each vector, in order. `kTerms` tells how much memory that may go
+// through. Stores may alias anything, so what `visit` reads should be in local variables.
+template <int kTerms, class Visit>
+HWY_INLINE void for_each_vector(const Grid& grid, const Visit& visit) {
+  constexpr int kLines =
+      std::clamp<int>((kTerms + 2) * sizeof(Halves) / kCacheLine, 1, sizeof(Halves) / 8);
+  Prefetcher::Cursor ahead = grid.ahead->take(grid.size(), kLines);
+  const int64_t from_step = grid.inner.from;
+  const int64_t to_step = grid.inner.to;
+  for (int64_t row = 0; row < grid.outer.count; ++row) {
+    const uint16_t* from = grid.from + row * grid.outer.from;
+    uint16_t* to = grid.to + row * grid.outer.to;
+    int64_t left = grid.inner.count;
+    do {
+      ahead.step<kLines>();
+      visit(opaque(from), opaque(to));
+      from += from_step;
+      to += to_step;
+    } while (--left != 0);
   }
+  grid.ahead->give_back(ahead);
+}
 
- private:
-  template <size_t kCount>
-  HWY_INLINE std::array<Spot, kCount> take() {
-    std::array<Spot, kCount> spots;
-    const int64_t last = rows_.length - kLanes;
-#pragma GCC unroll 4
-    for (Spot& spot : spots) {
-      if (lane_ < last) {
-        spot = {row_.from + lane_, row_.to + lane_};
-        lane_ += kLanes;
-      } else {
-        spot = {row_.from + last, row_.to + last};
-        row_ = {row_.from + rows_.from_stride, row_.to + rows_.to_stride};
-        lane_ = 0;
-      }
-    }
-    left_ -= kCount;
-    return spots;
-  }
+// Calls visit(grid) for grids of at most kChunk vectors, which cover the rows. The last vector of a
+// ragged row overlaps the one before it.
+void for_each_grid(const Rows& rows, FunctionRef<void(const Grid&)> visit);
 
-  Rows rows_;
-  Spot row_{};
-  int64_t lane_ = 0;
-  int64_t left_;
-};
-
-template <class Visit>
-HWY_INLINE void for_each_batch(const Rows& rows, const Visit& visit) {
-  RowCursor(rows).while_batches([&](const auto& spots) HALFULP_INLINE {
-    visit(spots);
-    return true;
+// Each vector of results is compute(from).
+template <class Compute>
+HWY_INLINE void map_rows(const Rows& rows, const Compute& shared_compute) {
+  for_each_grid(rows, [&](const Grid& grid) {
+    const Compute compute = shared_compute;
+    for_each_vector<1>(
+        grid, [&](const uint16_t* from, uint16_t* to) HALFULP_INLINE { store(compute(from), to); });
   });
 }
 
-// For kernels too light to gain from batches: to[spot.to] = compute(spot.from).
-template <class Compute>
-HWY_NOINLINE void map_rows(const Rows& shared_rows, uint16_t* to, const Compute compute) {
-  const Rows rows = shared_rows.merged();
-  Prefetcher::Cursor ahead = *rows.ahead;
-  for (int64_t row = 0, from = 0; row < rows.count;
-       ++row, from += rows.from_stride, to += rows.to_stride) {
-    cover_with_vectors(rows.length, [&](int64_t i) HALFULP_INLINE {
-      ahead.advance(1);
-      store(compute(from + i), to + i);
-    });
+template <int kCount>
+using Count = std::integral_constant<int, kCount>;
+
+// Calls visit(Count<count>()), for a count of kLeast, kLeast + kStep, ..., up to kMost.
+template <int kLeast, int kMost, int kStep, class Visit>
+HWY_INLINE void with_count(int64_t count, const Visit& visit) {
+  if constexpr (kLeast + kStep <= kMost) {
+    if (count > kLeast) return with_count<kLeast + kStep, kMost, kStep>(count, visit);
   }
-  *rows.ahead = ahead;
+  visit(Count<kLeast>());
+}
+
+// Calls visit(make(0), make(1), ...), whose arguments the compiler keeps in registers more readily
+// than an array's elements.
+template <int kCount, class Make, class Visit>
+HWY_INLINE void with_each(const Make& make, const Visit& visit) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) HALFULP_INLINE {
+    visit(make(kIndex)...);
+  }
+  (std::make_integer_sequence<int, kCount>());
 }
 
 HALFULP_END_SIMD

@@ -3,10 +3,13 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
+#include <type_traits>
 
 #include "cpu/simd/bounds.h"
 #include "cpu/simd/half.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/sum_passes.h"
 #include "cpu/simd/vector.h"
 #include "cpu/slow_paths.h"
 #include "cpu/terms.h"
@@ -19,15 +22,26 @@ HALFULP_BEGIN_SIMD
 // The usual source of terms. Another may, for one, zero some lanes.
 template <class F>
 struct TermsAt {
-  const uint16_t* data;
+  // What its sums may be like: the number that their terms come in multiples of, and the rest.
+  static constexpr int kAtOnce = 1;
+  static constexpr bool kHasWeights = true;
+  static constexpr bool kHasDivisor = true;
 
-  // The source whose origin is term j, which is at this offset.
-  [[nodiscard]] HWY_INLINE TermsAt term(int64_t /*j*/, int64_t offset) const {
-    return {data + offset};
-  }
-  [[nodiscard]] HWY_INLINE Halves bits(int64_t from) const { return load(data + from); }
-  [[nodiscard]] HWY_INLINE Widened widened(int64_t from) const {
-    return load_widened<F>(data + from);
+  struct Term {
+    int64_t offset;
+
+    [[nodiscard]] HWY_INLINE Halves bits(const uint16_t* from) const { return load(from + offset); }
+    [[nodiscard]] HWY_INLINE Widened value(const uint16_t* from) const {
+      if constexpr (std::is_same_v<F, BFloat16>) return widen<F>(bits(from));
+      // A pointer to the upper half, which all terms share, spares each an addition.
+      const uint16_t* upper = from + kLanes / 2;
+      return {load_floats<F>(from + offset), load_floats<F>(opaque(upper) + offset)};
+    }
+  };
+
+  // Term j of the pass that starts at `first`.
+  [[nodiscard]] HWY_INLINE Term term(const Terms& terms, int64_t first, int64_t j) const {
+    return {terms.offsets[first + j]};
   }
 };
 
@@ -37,10 +51,16 @@ HWY_INLINE Halves sum_of_one(Halves x) {
   return with_canonical_nan<F>(hn::IfThenZeroElse(hn::Eq(x, splat(F::kSign)), x));
 }
 
+// The same over a divisor up to kSmallDivisor.
+template <class F>
+HWY_INLINE Halves quotient_of_one(Halves x, Floats divisor) {
+  const Widened term = widen<F>(sum_of_one<F>(x));
+  return narrow<F>({hn::Div(term[0], divisor), hn::Div(term[1], divisor)});
+}
+
 // The rounded bounds, with exact(lane) in each lane that they leave open.
-template <class F, class Exact>
-HWY_INLINE Halves settle(const Bounds<double>& bounds, const Exact& exact) {
-  const Rounded rounded = round_carefully<F>(bounds);
+template <class Exact>
+HWY_INLINE Halves settle(const Rounded& rounded, const Exact& exact) {
   uint64_t open = rounded.unsettled_lanes();
   if (HWY_LIKELY(open == 0)) return rounded.upper;
   count_slow_path(SlowPath::kExactSum, std::popcount(open));
@@ -62,121 +82,99 @@ HWY_INLINE Halves sum_of_two(const Widened& a, const Widened& b) {
   return sum_of_one<F>(narrow<F>({hn::Add(a[0], b[0]), hn::Add(a[1], b[1])}));
 }
 
-template <class Real, size_t kCount, class Source>
-HWY_INLINE std::array<Bounds<Real>, kCount> bound_sums(const Terms& terms, const Source& source,
-                                                       const std::array<Spot, kCount>& spots) {
-  std::array<Bounds<Real>, kCount> sums;
-  const auto for_each_sum = [&](const auto& update) HALFULP_INLINE {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kCount; ++i) update(sums[i], spots[i].from);
-  };
-  for_each_sum([](Bounds<Real>& sum, int64_t) HALFULP_INLINE { sum = Bounds<Real>::zero(); });
-  const auto add_terms = [&](const auto& add) HALFULP_INLINE {
-    int64_t j = 0;
-    do {
-      const auto term = source.term(j, terms.offsets[j]);
-      for_each_sum([&](Bounds<Real>& sum, int64_t from)
-                       HALFULP_INLINE { add(sum, term.widened(from), j); });
-    } while (++j < terms.count);
-  };
-  if (terms.weights == nullptr) {
-    add_terms([](Bounds<Real>& sum, const Widened& term, int64_t)
-                  HALFULP_INLINE { sum.add(term); });
-  } else {
-    add_terms([&](Bounds<Real>& sum, const Widened& term, int64_t j)
-                  HALFULP_INLINE { sum.add(term, static_cast<Real>(terms.weights[j])); });
-  }
-  return sums;
-}
-
-// The sums that the first tier leaves to the second. Listing them keeps its loop free of calls,
-// which would cost it its vector registers.
-struct OpenSums {
-  std::array<Spot, 32> spots;
-  size_t count = 0;
-};
-
-// Goes on until the rows end or the list is full.
 template <class F, class Source>
-HWY_NOINLINE void sum_in_floats(const Terms& shared_terms, const Source source,
-                                RowCursor& shared_cursor, uint16_t* to, OpenSums& open) {
-  // Stores may alias anything, so only copies can stay in registers.
-  const Terms terms = shared_terms;
-  RowCursor cursor = shared_cursor;
-  const bool is_power_of_two = (terms.divisor & (terms.divisor - 1)) == 0;
-  const auto divisor = static_cast<float>(terms.divisor);
-  const float reciprocal = 1 / divisor;
-  size_t count = 0;
-  cursor.while_batches([&]<size_t kCount>(const std::array<Spot, kCount>& spots) HALFULP_INLINE {
-    auto sums = bound_sums<float>(terms, source, spots);
-    if (!is_power_of_two) {
-      for (Bounds<float>& sum : sums) sum.divide_quickly(divisor, reciprocal);
-    } else if (terms.divisor != 1) {
-      for (Bounds<float>& sum : sums) sum.multiply(reciprocal);
-    }
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kCount; ++i) {
-      const Rounded rounded = round_quickly<F>(sums[i]);
-      store(rounded.upper, to + spots[i].to);
-      if (HWY_UNLIKELY(!rounded.all_settled_numbers<F>())) open.spots[count++] = spots[i];
-    }
-    return count + kBatch <= open.spots.size();
-  });
-  open.count = count;
-  shared_cursor = cursor;
-}
-
-template <class F, class Source>
-HWY_NOINLINE uint16_t sum_exactly(const Terms& terms, const Source& source, int64_t from,
+HWY_NOINLINE uint16_t sum_exactly(const Terms& terms, const Source& source, const uint16_t* from,
                                   int lane) {
   ExactSum<F> sum;
   for (int64_t j = 0; j < terms.count; ++j) {
     std::array<uint16_t, kLanes> term;
-    store(source.term(j, terms.offsets[j]).bits(from), term.data());
-    sum.add(term[lane], terms.weights == nullptr ? 1 : static_cast<int64_t>(terms.weights[j]));
+    store(source.term(terms, 0, j).bits(from), term.data());
+    sum.add(term[lane], static_cast<int64_t>(terms.weight(j)));
   }
   return sum.round({&terms.divisor, 1});
 }
 
+// The bounds of the sum of keep(each term).
+template <class F, class Source, class Keep>
+HWY_INLINE Bounds<double> bound_in_doubles(const Terms& terms, const Source& source,
+                                           const uint16_t* from, const Keep& keep) {
+  auto sum = Bounds<double>::zero();
+  for (int64_t j = 0; j < terms.count; ++j) {
+    sum.add(widen<F>(keep(source.term(terms, 0, j).bits(from))), hn::Set(kF64, terms.weight(j)));
+  }
+  return sum;
+}
+
+// The same by bands of 32 exponents, the largest first. A band's sum fits a double, so large terms
+// cancel before small ones can be lost to them.
 template <class F, class Source>
-HWY_NOINLINE void sum_in_doubles(const Terms& terms, const Source& source, Spot spot,
-                                 uint16_t* to) {
-  const auto exactly = [&](int lane) { return sum_exactly<F>(terms, source, spot.from, lane); };
-  Bounds<double> sum = bound_sums<double>(terms, source, std::array{spot})[0];
-  if (terms.divisor != 1) sum.divide(static_cast<double>(terms.divisor));
-  store(settle<F>(sum, exactly), to + spot.to);
+HWY_NOINLINE Bounds<double> bound_in_bands(const Terms& terms, const Source& source,
+                                           const uint16_t* from) {
+  constexpr int kBand = 32 * (F::kFraction + 1);
+  auto sum = Bounds<double>::zero();
+  for (int band = 0x8000 - kBand; band >= 0; band -= kBand) {
+    sum.add(bound_in_doubles<F>(terms, source, from, [&](Halves x) HALFULP_INLINE {
+      return hn::IfThenElseZero(hn::Eq(hn::And(x, splat(0x8000 - kBand)), splat(band)), x);
+    }));
+  }
+  return sum;
 }
 
 }  // namespace detail
 
+// One vector, from the second tier on.
 template <class F, class Source>
-HWY_INLINE void sum_rows(const Terms& terms, const Source source, const Rows& rows, uint16_t* to) {
-  if (terms.count == 0)
-    return map_rows(rows, to, [](int64_t) HALFULP_INLINE { return hn::Zero(kU16); });
-  if (terms.count <= 2 && terms.divisor == 1) {
-    const auto first = source.term(0, terms.offsets[0]);
-    const auto last = source.term(terms.count - 1, terms.offsets[terms.count - 1]);
-    const auto one = [first](int64_t from)
-                         HALFULP_INLINE { return sum_of_one<F>(first.bits(from)); };
-    const auto two = [first, last](int64_t from) HALFULP_INLINE {
-      return detail::sum_of_two<F>(first.widened(from), last.widened(from));
-    };
-    return terms.count == 1 ? map_rows(rows, to, one) : map_rows(rows, to, two);
+HWY_NOINLINE Halves sum_in_doubles(const Terms& terms, const Source& source, const uint16_t* from) {
+  const auto round = [&](Bounds<double> sum) HALFULP_INLINE {
+    if (terms.divisor != 1) sum.divide(static_cast<double>(terms.divisor));
+    return round_carefully<F>(sum);
+  };
+  count_slow_path(SlowPath::kDoubleSum, kLanes);
+  Rounded rounded = round(
+      detail::bound_in_doubles<F>(terms, source, from, [](Halves x) HALFULP_INLINE { return x; }));
+  if constexpr (std::is_same_v<F, BFloat16>) {  // Float16 has only one band.
+    if (std::popcount(rounded.unsettled_lanes()) > kLanes / 8) {
+      count_slow_path(SlowPath::kBandedSum, kLanes);
+      rounded = round(detail::bound_in_bands<F>(terms, source, from));
+    }
   }
-  if (!terms.try_float) {
-    return for_each_batch(rows, [&](const auto& spots) {
-      for (const Spot& spot : spots) detail::sum_in_doubles<F>(terms, source, spot, to);
+  return settle(rounded,
+                [&](int lane) { return detail::sum_exactly<F>(terms, source, from, lane); });
+}
+
+template <class F, class Source>
+HWY_NOINLINE void sum_rows(const Terms& terms, const Source& source, const Rows& rows) {
+  if (terms.count == 0) {
+    return map_rows(rows, [](const uint16_t*) HALFULP_INLINE { return hn::Zero(kU16); });
+  }
+  const auto first = source.term(terms, 0, 0);
+  if (terms.count == 1 && terms.divisor == 1) {
+    return map_rows(
+        rows, [=](const uint16_t* from) HALFULP_INLINE { return sum_of_one<F>(first.bits(from)); });
+  }
+  if (terms.count == 2 && terms.divisor == 1) {
+    const auto last = source.term(terms, 0, 1);
+    return map_rows(rows, [=](const uint16_t* from) HALFULP_INLINE {
+      return detail::sum_of_two<F>(first.value(from), last.value(from));
     });
   }
-  RowCursor cursor(rows);
-  detail::OpenSums open;
-  while (!cursor.done()) {
-    detail::sum_in_floats<F>(terms, source, cursor, to, open);
-    if (open.count > 0)
-      count_slow_path(SlowPath::kDoubleSum, kLanes * static_cast<int64_t>(open.count));
-    for (size_t i = 0; i < open.count; ++i)
-      detail::sum_in_doubles<F>(terms, source, open.spots[i], to);
+  if constexpr (Source::kHasWeights) {
+    if (terms.count == 1 && terms.weights == nullptr && terms.divisor <= kSmallDivisor) {
+      const Floats divisor = hn::Set(kF32, static_cast<float>(terms.divisor));
+      return map_rows(rows, [=](const uint16_t* from) HALFULP_INLINE {
+        return quotient_of_one<F>(first.bits(from), divisor);
+      });
+    }
   }
+  for_each_grid(rows, [&](const Grid& grid) {
+    sum_in_floats<F>(terms, source, grid, [&](const uint16_t* from, uint16_t* to) {
+      store(sum_in_doubles<F>(terms, source, from), to);
+    });
+  });
 }
+
+// Compiled once, in simd_sum.cc.
+extern template void sum_rows<Float16>(const Terms&, const TermsAt<Float16>&, const Rows&);
+extern template void sum_rows<BFloat16>(const Terms&, const TermsAt<BFloat16>&, const Rows&);
 
 HALFULP_END_SIMD

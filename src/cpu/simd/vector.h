@@ -77,6 +77,13 @@ HWY_INLINE void cover_with_vectors(int64_t length, const Visit& visit) {
   }
 }
 
+// Keeps the compiler stepping one pointer, where it would precompute dozens and spill them.
+template <class T>
+HWY_INLINE T* opaque(T*& pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // For arrays that a kernel streams through. The processor's own prefetching falls behind them.
 template <class... T>
 HWY_INLINE void prefetch_ahead(const T*... data) {

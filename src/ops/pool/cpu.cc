@@ -4,8 +4,9 @@
 #include "core/layout.h"
 #include "cpu/copy.h"
 #include "cpu/scratch.h"
+#include "ops/pool/cpu_disjoint.h"
 #include "ops/pool/cpu_plain.h"
-#include "ops/pool/cpu_scatter.h"
+#include "ops/pool/cpu_sparse.h"
 #include "ops/pool/cpu_tiles.h"
 #include "ops/pool/cpu_wide.h"
 #include "ops/pool/kernels.h"
@@ -25,6 +26,19 @@ AnyView part_of(AnyView view, const Slab& slab) {
     view.shape[axis] = slab[axis].size();
   }
   return view;
+}
+
+// Whether the plain kernels would be done before the others were set up.
+bool is_tiny(const PoolPlan& plan, const ConstView& x) {
+  constexpr double kMostTerms = 48;
+  auto terms = static_cast<double>(x.shape[0] * x.shape[1]);
+  for (const PoolAxis& axis : plan.axes)
+    terms *= static_cast<double>(axis.outputs) * static_cast<double>(axis.most_taps());
+  return terms <= kMostTerms;
+}
+
+bool pool_in_vectors(const Gather& gather, const PoolArrays& arrays) {
+  return pool_disjoint(gather, arrays) || pool_in_tiles(gather, arrays);
 }
 
 // The backward pass from winners that find(slab, winners) works out, a few planes at a time.
@@ -76,22 +90,25 @@ bool spread_global_average(const PoolPlan& plan, const ConstView& dy, const View
 }  // namespace
 
 void avg_pool(const PoolPlan& plan, const ConstView& x, const View& y, const Context& /*context*/) {
+  if (is_tiny(plan, x)) return plain_avg_pool(plan, x, y);
   if (wide_avg_pool(plan, x, y)) return;
-  if (!pool_in_tiles({plan, PoolKind::kAverage, false}, {x, y})) plain_avg_pool(plan, x, y);
+  if (!pool_in_vectors({plan, PoolKind::kAverage, false}, {x, y})) plain_avg_pool(plan, x, y);
 }
 
 void avg_pool_backward(const PoolPlan& plan, const ConstView& dy, const View& dx,
                        const Context& context) {
   if (spread_global_average(plan, dy, dx, context)) return;
-  if (!pool_in_tiles({plan, PoolKind::kAverage, true}, {dy, dx})) {
+  if (!pool_in_vectors({plan, PoolKind::kAverage, true}, {dy, dx})) {
     plain_avg_pool_backward(plan, dy, dx);
   }
 }
 
 void max_pool(const PoolPlan& plan, const ConstView& x, const std::optional<View>& y,
               const MaxPoolPositions& positions, const Context& /*context*/) {
+  if (is_tiny(plan, x)) return plain_max_pool(plan, x, y, positions);
   if (wide_max_pool(plan, x, y, positions)) return;
-  if (!pool_in_tiles({plan, PoolKind::kMax, false}, {x, y, positions.winners, positions.indices})) {
+  if (!pool_in_vectors({plan, PoolKind::kMax, false},
+                       {x, y, positions.winners, positions.indices})) {
     plain_max_pool(plan, x, y, positions);
   }
 }
@@ -114,12 +131,13 @@ void max_pool_backward_from_indices(const PoolPlan& plan, const ConstView& dy,
 void max_pool_backward_from_winners(const PoolPlan& plan, const ConstView& dy,
                                     const ConstView& winners, const View& dx,
                                     const Context& /*context*/) {
-  if (scatter_max_gradient(plan, dy, winners, dx)) return;
   const View only_read{const_cast<void*>(winners.data), winners.dtype, winners.shape,
                        winners.strides};
-  if (!pool_in_tiles({plan, PoolKind::kMax, true}, {dy, dx, only_read})) {
-    plain_max_pool_backward(plan, dy, winners, dx);
-  }
+  const Gather gather{plan, PoolKind::kMax, true};
+  const PoolArrays arrays{dy, dx, only_read};
+  if (pool_disjoint(gather, arrays)) return;
+  if (!is_sparse(plan, dy, dx) && pool_in_tiles(gather, arrays)) return;
+  if (!sparse_max_gradient(plan, dy, winners, dx)) plain_max_pool_backward(plan, dy, winners, dx);
 }
 
 }  // namespace halfulp::cpu

@@ -6,17 +6,30 @@
 namespace halfulp::cpu {
 
 void Stencils::prepare(const PoolTile& tile) {
-  const bool moved = strides_ != tile.in.stride;
+  const ColumnLayout layout = column_layout(tile);
+  const bool moved = strides_ != tile.in.stride || layout.lanes != layout_.lanes;
   strides_ = tile.in.stride;
+  layout_ = layout;
   size_t combinations = 1;
   for (int a = 0; a < 3; ++a) {
-    if (moved || axes_[a].results != tile.results[a]) {
+    if (axes_[a].results != tile.results[a]) {
       lay_out(a, tile);
-      if (a == 2) find_runs();
+      if (a > 0) find_runs(a);
     }
     combinations *= axes_[a].patterns.size();
   }
   if (moved || combinations != stencils_.size()) multiply_patterns();
+}
+
+ColumnLayout Stencils::column_layout(const PoolTile& tile) const {
+  if (!vector_lanes_) return {};
+  // Rows go together while they fit the L1 cache. Lanes are cut only to fit the L2 cache, since
+  // sources are slow to read in pieces.
+  const int64_t room = gather_.kind == PoolKind::kMax ? 6144 : 3072;
+  const int64_t width = std::max<int64_t>(tile.sources[2].size(), 1);
+  const int64_t fitting = std::max<int64_t>(8 * room / width / *vector_lanes_, 1);
+  const int64_t lanes = *vector_lanes_ * std::min(tile.lanes / *vector_lanes_, fitting);
+  return {std::max<int64_t>(room / (width * lanes), 1), width * lanes, lanes};
 }
 
 void Stencils::lay_out(int axis, const PoolTile& tile) {
@@ -32,14 +45,14 @@ void Stencils::lay_out(int axis, const PoolTile& tile) {
     StencilPlace& place = places[i];
     if (repeating.contains(result) && repeating.contains(result - repetition.period)) {
       place = places[i - repetition.period];
-      place.offset += repetition.shift * strides_[axis];
+      place.source += repetition.shift;
     } else if (result < same_until) {
       place = places[i - 1];
     } else {
       place = place_of(axis, result, tile);
       if (gather_.kind == PoolKind::kAverage) same_until = gather_[axis].same_sources_until(result);
     }
-    place.repeats = i > 0 && place.offset == places[i - 1].offset &&
+    place.repeats = i > 0 && place.source == places[i - 1].source &&
                     place.pattern == places[i - 1].pattern && place.code == places[i - 1].code;
   }
 }
@@ -74,35 +87,35 @@ StencilPlace Stencils::place_of(int axis, int64_t result, const PoolTile& tile) 
   const size_t pattern = std::find(patterns.begin(), patterns.end(), candidate_) - patterns.begin();
   if (pattern == patterns.size()) patterns.push_back(candidate_);
   const int64_t first = sources.count > 0 ? sources.first - tile.sources[axis].begin : 0;
-  return {first * strides_[axis], static_cast<int32_t>(pattern), static_cast<uint16_t>(code),
-          false};
+  return {first, static_cast<int32_t>(pattern), static_cast<uint16_t>(code), false};
 }
 
-void Stencils::find_runs() {
-  const std::vector<StencilPlace>& places = axes_[2].places;
+void Stencils::find_runs(int axis) {
+  const std::vector<StencilPlace>& places = axes_[axis].places;
+  std::vector<StencilRun>& runs = axes_[axis].runs;
   const auto add_runs = [&](int64_t begin, int64_t end, int64_t step) {
-    for (int64_t first = begin; first < end; first += runs_.back().count * step) {
+    for (int64_t first = begin; first < end; first += runs.back().count * step) {
       const StencilPlace& start = places[first];
       StencilRun run{start, first, 1, step, 0};
       for (int64_t i = first + step; i < end; i += step, ++run.count) {
-        if (run.count == 1) run.offset_step = places[i].offset - start.offset;
+        if (run.count == 1) run.source_step = places[i].source - start.source;
         if (places[i].pattern != start.pattern || places[i].code != start.code ||
-            (start.repeats && !places[i].repeats) || (!start.repeats && run.offset_step == 0) ||
-            places[i].offset != start.offset + run.count * run.offset_step) {
+            (start.repeats && !places[i].repeats) || (!start.repeats && run.source_step == 0) ||
+            places[i].source != start.source + run.count * run.source_step) {
           break;
         }
       }
-      runs_.push_back(run);
+      runs.push_back(run);
     }
   };
   // Where the geometry repeats often enough, each phase of it makes one long run.
-  const Range results = axes_[2].results;
-  const GatherAxis::Repetition repetition = gather_[2].repetition();
+  const Range results = axes_[axis].results;
+  const GatherAxis::Repetition repetition = gather_[axis].repetition();
   Range phased = intersect(results, repetition.results);
   if (phased.size() < 3 * repetition.period) phased = {results.end, results.end};
   // A phase that repeats must not come before the one that it copies.
   while (!phased.empty() && places[phased.begin - results.begin].repeats) ++phased.begin;
-  runs_.clear();
+  runs.clear();
   add_runs(0, phased.begin - results.begin, 1);
   for (int64_t phase = 0; phase < std::min(repetition.period, phased.size()); ++phase) {
     add_runs(phased.begin - results.begin + phase, phased.end - results.begin, repetition.period);
@@ -117,7 +130,7 @@ void Stencils::multiply_patterns() {
     size_t sources = 0;
     for (const Pattern& pattern : axis.patterns) sources += pattern.tags.size();
     stencils *= axis.patterns.size();
-    terms *= sources;
+    terms *= sources + 1;  // The one is for the stencils that leave this axis out.
   }
   // Stencils point into the lists, which therefore must not move.
   const auto restart = [](auto& list, size_t capacity) {
@@ -129,17 +142,27 @@ void Stencils::multiply_patterns() {
   restart(offsets_, terms);
   restart(codes_, is_max ? terms : 0);
   restart(weights_, is_max ? 0 : terms);
+  of_columns_.clear();
+  across_columns_.clear();
+  const Pattern unit{.tags = {is_max ? 0 : 1}};
   for (const Pattern& d : axes_[0].patterns) {
     for (const Pattern& h : axes_[1].patterns) {
-      for (const Pattern& w : axes_[2].patterns) add_stencil(d, h, w);
+      for (const Pattern& w : axes_[2].patterns) stencils_.push_back(product(d, h, w, strides_));
+      if (goes_by_columns()) of_columns_.push_back(product(d, h, unit, strides_));
     }
+  }
+  if (!goes_by_columns()) return;
+  const int64_t column = layout_.lanes * (is_max ? 1 : ColumnLayout::kSumSize);
+  for (const Pattern& w : axes_[2].patterns) {
+    across_columns_.push_back(product(unit, unit, w, {0, 0, column}));
   }
 }
 
-void Stencils::add_stencil(const Pattern& d, const Pattern& h, const Pattern& w) {
+Stencil Stencils::product(const Pattern& d, const Pattern& h, const Pattern& w,
+                          const Index3& strides) {
   const size_t first = offsets_.size();
   const Box all{{{0, std::ssize(d.tags)}, {0, std::ssize(h.tags)}, {0, std::ssize(w.tags)}}};
-  const Index3 steps{d.step * strides_[0], h.step * strides_[1], w.step * strides_[2]};
+  const Index3 steps{d.step * strides[0], h.step * strides[1], w.step * strides[2]};
   bool weighted = false;
   for_each_in(all, [&](const Index3& i) {
     offsets_.push_back(dot(i, steps));
@@ -153,7 +176,7 @@ void Stencils::add_stencil(const Pattern& d, const Pattern& h, const Pattern& w)
   const std::span<const int64_t> offsets(offsets_);
   const Terms terms(offsets.subspan(first), d.divisor * h.divisor * w.divisor,
                     weighted ? &weights_[first] : nullptr);
-  stencils_.push_back({terms, codes_.empty() ? nullptr : codes_.data() + first});
+  return {terms, codes_.empty() ? nullptr : codes_.data() + first};
 }
 
 bool has_small_denominators(const Gather& gather) {

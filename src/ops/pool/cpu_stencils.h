@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,39 +22,60 @@ struct Stencil {
 
 // A result's place along one axis.
 struct StencilPlace {
-  int64_t offset;  // Of its first source in the tile.
+  int64_t source;  // The first, from the tile's corner.
   int32_t pattern;
   uint16_t code;
   bool repeats;  // It has the sources, weights and codes of the result before it.
 };
 
-// Evenly spaced results along a row, whose places differ only in their offsets.
+// Evenly spaced results along an axis, whose places differ only in their first sources.
 struct StencilRun {
   StencilPlace place;  // Of the first.
   int64_t first;
   int64_t count;
   int64_t step;
-  int64_t offset_step;
+  int64_t source_step;
+};
+
+// Windows that overlap along the width share columns of sources. To go by columns is to reduce each
+// once, for a few rows of results and a few lanes at a time, into a buffer with this layout.
+struct ColumnLayout {
+  static constexpr int64_t kSumSize = 4;  // The bounds of a sum take the room of so many halves.
+
+  int64_t rows = 0;
+  int64_t pitch = 0;
+  int64_t lanes = 0;  // Whole vectors.
 };
 
 // Lays a tile's geometry out so that kernels have no edge cases. Along each axis only a few
 // patterns of sources occur, and a result's stencil is the product of three.
 class Stencils {
  public:
-  explicit Stencils(const Gather& gather) : gather_(gather) {}
+  // Given the lanes of a vector, it prepares to go by columns.
+  Stencils(const Gather& gather, std::optional<int64_t> vector_lanes)
+      : gather_(gather), vector_lanes_(vector_lanes) {}
 
   // Reuses what the last tile had in common with this one.
   void prepare(const PoolTile& tile);
 
   [[nodiscard]] std::span<const StencilPlace> places(int axis) const { return axes_[axis].places; }
 
-  // They cover a row. One that `repeats` comes after the results that it copies.
-  [[nodiscard]] std::span<const StencilRun> runs() const { return runs_; }
+  // They cover the height, or the width. One that `repeats` comes after the results that it copies.
+  [[nodiscard]] std::span<const StencilRun> runs(int axis) const { return axes_[axis].runs; }
 
-  // The stencils of a row, by the pattern of its places.
-  [[nodiscard]] const Stencil* of_row(const StencilPlace& d, const StencilPlace& h) const {
-    return &stencils_[(d.pattern * axes_[1].patterns.size() + h.pattern) *
-                      axes_[2].patterns.size()];
+  [[nodiscard]] const Stencil& at(const StencilPlace& d, const StencilPlace& h,
+                                  const StencilPlace& w) const {
+    return stencils_[row_pattern(d, h) * axes_[2].patterns.size() + w.pattern];
+  }
+
+  [[nodiscard]] bool goes_by_columns() const { return vector_lanes_.has_value(); }
+  [[nodiscard]] const ColumnLayout& columns() const { return layout_; }
+  [[nodiscard]] const Stencil& of_column(const StencilPlace& d, const StencilPlace& h) const {
+    return of_columns_[row_pattern(d, h)];
+  }
+  // Its offsets are in the buffer, and its divisor leaves out the column's.
+  [[nodiscard]] const Stencil& across_columns(const StencilPlace& w) const {
+    return across_columns_[w.pattern];
   }
 
  private:
@@ -69,20 +91,28 @@ class Stencils {
     Range results;
     std::vector<StencilPlace> places;
     std::vector<Pattern> patterns;
+    std::vector<StencilRun> runs;
   };
 
+  [[nodiscard]] size_t row_pattern(const StencilPlace& d, const StencilPlace& h) const {
+    return d.pattern * axes_[1].patterns.size() + h.pattern;
+  }
+  [[nodiscard]] ColumnLayout column_layout(const PoolTile& tile) const;
   void lay_out(int axis, const PoolTile& tile);
   StencilPlace place_of(int axis, int64_t result, const PoolTile& tile);
-  void find_runs();
+  void find_runs(int axis);
   void multiply_patterns();
-  void add_stencil(const Pattern& d, const Pattern& h, const Pattern& w);
+  Stencil product(const Pattern& d, const Pattern& h, const Pattern& w, const Index3& strides);
 
   Gather gather_;
+  std::optional<int64_t> vector_lanes_;
+  ColumnLayout layout_;
   Index3 strides_{};
   std::array<Axis, 3> axes_;
-  std::vector<StencilRun> runs_;
   Pattern candidate_;
   std::vector<Stencil> stencils_;
+  std::vector<Stencil> of_columns_;
+  std::vector<Stencil> across_columns_;
   std::vector<int64_t> offsets_;
   std::vector<double> weights_;
   std::vector<uint16_t> codes_;

@@ -21,7 +21,7 @@ struct PoolTile {
   Plane<uint16_t> out;
   // Has the strides of `out` forward, where it is null if not wanted, and of `in` backward.
   Plane<uint16_t> winners;
-  Prefetcher::Cursor* ahead;
+  Prefetcher* ahead;
 };
 
 class Stencils;
@@ -32,15 +32,16 @@ struct PoolTileKernels {
   int64_t lanes;
 
   // Directly from each result's sources, for windows that overlap little.
-  void (*sum)(const PoolTile& tile, const Stencils& stencils);
-  void (*max)(const PoolTile& tile, const Stencils& stencils);
-  void (*max_backward)(const PoolTile& tile, const Stencils& stencils);
+  void (*sum)(const PoolTile& tile, const Stencils& stencils, Scratch& scratch);
+  void (*max)(const PoolTile& tile, const Stencils& stencils, Scratch& scratch);
+  void (*max_backward)(const PoolTile& tile, const Stencils& stencils, Scratch& scratch);
 
-  // In a time that does not grow with the window. For the backward maximum, see cpu_scatter.h.
+  // In a time that does not grow with the window.
   void (*swept_sum)(const Gather& gather, const PoolTile& tile, const Sweeps& sweeps,
                     Scratch& scratch);
   void (*swept_max)(const Gather& gather, const PoolTile& tile, const Sweeps& sweeps,
                     Scratch& scratch);
+  void (*scattered_max_backward)(const Gather& gather, const PoolTile& tile, Scratch& scratch);
 };
 
 HALFULP_SIMD_TABLE(PoolTileKernels, pool_tile_kernels)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <optional>
 #include <vector>
 
 #include "core/layout.h"
@@ -22,6 +24,7 @@ struct Task {
   const Gather& gather;
   const PoolTileKernels& kernels;
   bool by_stencil;
+  bool separates = false;
   bool prefetches = false;
   std::array<uint16_t*, 3> data{};  // Of kIn, kOut and kWinners; null if absent.
   int64_t* indices = nullptr;
@@ -38,18 +41,17 @@ struct Task {
 class TileRunner {
  public:
   explicit TileRunner(const Task& task)
-      : task_(task), stencils_(task.gather), sweeps_(task.gather) {
-    tile_.ahead = &ahead_;
+      : task_(task),
+        stencils_(task.gather, task.separates ? std::optional(task.kernels.lanes) : std::nullopt),
+        sweeps_(task.gather) {
+    tile_.ahead = &prefetcher_;
   }
 
   void run(const PoolJob& job, int64_t index) {
     if (job_ != &job) start(job);
-    prefetcher_.clear();
+    prefetcher_.restart();
     if (task_.prefetches && index + 1 < job.tile_count()) prefetch(index + 1);
     locate(index);
-    int64_t vectors = ceil_div(tile_.lanes, task_.kernels.lanes);
-    for (const Range results : tile_.results) vectors *= results.size();
-    ahead_ = prefetcher_.start(vectors);
     tile_.in = {open(kIn).data, planes_[kIn].stride, planes_[kIn].origin};
     tile_.out = open(kOut);
     if (task_.has_winners()) tile_.winners = open(kWinners);
@@ -166,7 +168,11 @@ class TileRunner {
     const bool is_sum = gather.kind == PoolKind::kAverage;
     if (task_.by_stencil) {
       stencils_.prepare(tile_);
-      (is_sum ? simd.sum : gather.backward ? simd.max_backward : simd.max)(tile_, stencils_);
+      (is_sum            ? simd.sum
+       : gather.backward ? simd.max_backward
+                         : simd.max)(tile_, stencils_, state_);
+    } else if (!is_sum && gather.backward) {
+      simd.scattered_max_backward(gather, tile_, state_);
     } else {
       sweeps_.prepare(tile_);
       (is_sum ? simd.swept_sum : simd.swept_max)(gather, tile_, sweeps_, state_);
@@ -218,7 +224,6 @@ class TileRunner {
   Sweeps sweeps_;
   Scratch state_;
   Prefetcher prefetcher_;
-  Prefetcher::Cursor ahead_;
   std::vector<int64_t> first_taps_;
 
   const PoolJob* job_ = nullptr;
@@ -249,12 +254,39 @@ struct Workload {
   [[nodiscard]] double overlap() const { return terms * results / (sources + results); }
 };
 
-bool suits_stencils(const Gather& gather, const Workload& work) {
+// The terms that an average result takes if it goes by columns. Nothing, if that is no gain.
+std::optional<double> terms_by_columns(const Gather& gather) {
+  const PoolAxis& along = gather.plan.axes[2];
   const bool is_max = gather.kind == PoolKind::kMax;
-  if (is_max && gather.backward) return true;  // The scatter has taken those with many readers.
+  if (along.adaptive || (gather.backward && (is_max || along.stride > 1))) return std::nullopt;
+  const auto each_result = [&](int axis, int64_t count) {
+    return static_cast<double>(count) / static_cast<double>(gather[axis].result_count());
+  };
+  const auto sources = [&](int axis) {
+    const PoolAxis& windows = gather.plan.axes[axis];
+    return each_result(axis, windows.outputs) * static_cast<double>(windows.most_taps());
+  };
+  const double column = sources(0) * sources(1);
+  const double pass = is_max ? 4.5 : 2;  // What one more costs.
+  const double terms = each_result(2, gather[2].source_count()) * (column + pass) + sources(2);
+  return terms < column * sources(2) ? std::optional(terms) : std::nullopt;
+}
+
+bool suits_stencils(const Gather& gather, const Workload& work, int64_t lanes) {
+  const bool is_max = gather.kind == PoolKind::kMax;
+  if (is_max && gather.backward) {
+    // In instructions for a vector of dx, the scatter takes 50, and 7 for each lane of dy.
+    const double outputs = work.sources / work.results;
+    return 10 * static_cast<double>(gather.plan.winner_count()) * outputs <=
+           50 + 7 * static_cast<double>(lanes) * outputs;
+  }
   // Windows that barely overlap come in few patterns, so their stencils may be long.
   if (work.terms > (work.overlap() <= 1.25 ? 1 << 16 : 1 << 12)) return false;
-  return work.overlap() <= (is_max ? 10 : 32) && has_small_denominators(gather);
+  // Sweeps take a steady time, which for sums is long. Backward, most of a long sum has weights.
+  const double most_by_columns = is_max || gather.backward ? 25 : 35;
+  const bool by_columns =
+      work.terms <= 400 && terms_by_columns(gather).value_or(INFINITY) <= most_by_columns;
+  return (by_columns || work.overlap() <= (is_max ? 10 : 32)) && has_small_denominators(gather);
 }
 
 // Whether the sources of even one result would take far more scratch than they are worth. Where
@@ -265,8 +297,14 @@ bool needs_too_much_scratch(const Gather& gather, const Workload& work, const Co
   const Index3 hull{gather[0].most_hull(1), gather[1].most_hull(1), gather[2].most_hull(1)};
   const bool in_place = in.strides[1] == 1 && in.shape[1] >= lanes;
   const double staged = in_place ? 0 : 2 * product_of(hull);
-  const double swept =
-      suits_stencils(gather, work) ? 0 : 32 * static_cast<double>(std::ranges::max(hull));
+  double scattered = 2;
+  for (int a = 0; a < 3; ++a) {
+    scattered *= static_cast<double>(GatherAxis(gather.plan.axes[a], false).most_hull(hull[a]));
+  }
+  const double swept = suits_stencils(gather, work, lanes) ? 0
+                       : gather.kind == PoolKind::kMax && gather.backward
+                           ? 16 * scattered
+                           : 32 * static_cast<double>(std::ranges::max(hull));
   return (staged + swept) * static_cast<double>(lanes) > kMostBytes && work.overlap() <= 64;
 }
 
@@ -290,7 +328,7 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   if (kernels == nullptr || !fits_vector_kernels(gather, arrays)) return false;
   const Workload work(gather);
   if (needs_too_much_scratch(gather, work, arrays.in, kernels->lanes)) return false;
-  Task task{gather, *kernels, suits_stencils(gather, work)};
+  Task task{gather, *kernels, suits_stencils(gather, work, kernels->lanes)};
 
   const auto data = [](const std::optional<View>& view) { return view ? view->data : nullptr; };
   const auto strides = [](const std::optional<View>& view) {
@@ -309,21 +347,27 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   for (int a = 2; a >= 0; --a) task.spatial[a] = planes.pop_back().stride;
 
   const double elements = static_cast<double>(planes.size()) * (work.sources + work.results);
-  // Few elements stay in the L2 caches, and long stencils would prefetch in bursts that stall.
-  task.prefetches = elements > 1 << 21 && work.terms <= 32;
+  task.separates = terms_by_columns(gather).has_value();
+  // Prefetching from the L3 cache pays only where a vector is a whole line.
+  task.prefetches = task.by_stencil && elements > (kernels->lanes >= 32 ? 1 << 21 : 3 << 22);
   const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
   const int64_t threads = threads_for(cost);
   const bool has_sums = gather.kind == PoolKind::kAverage;
-  const int64_t state_bytes = task.by_stencil ? 0 : kernels->lanes * (has_sums ? 16 : 4);
+  const int64_t state_bytes = task.by_stencil ? 0
+                                              : kernels->lanes * (has_sums          ? 16
+                                                                  : gather.backward ? 8
+                                                                                    : 4);
   const std::vector<PoolJob> jobs = plan_jobs(
       gather, planes, task.spatial, {kernels->lanes, state_bytes, threads > 1 ? 2 * threads : 1});
 
-  // Jobs differ in size, so each thread takes a part of each.
-  parallel_for(threads, cost, [&](int64_t begin, int64_t end) {
+  // Jobs differ in size, so each run takes a part of each. A run's first tile is not prefetched.
+  const int64_t runs =
+      std::min<int64_t>(runs_for(cost), threads * ceil_div(jobs[0].tile_count(), 8 * threads));
+  parallel_for(runs, cost, [&](int64_t begin, int64_t end) {
     TileRunner runner(task);
     for (const PoolJob& job : jobs) {
       const int64_t tiles = job.tile_count();
-      for (int64_t i = tiles * begin / threads; i < tiles * end / threads; ++i) runner.run(job, i);
+      for (int64_t i = tiles * begin / runs; i < tiles * end / runs; ++i) runner.run(job, i);
     }
   });
   return true;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
 
 #include "cpu/simd/half.h"
@@ -9,181 +9,214 @@
 #include "cpu/simd/vector.h"
 #include "ops/pool/cpu_stencils.h"
 #include "ops/pool/cpu_tile.h"
+#include "ops/pool/simd_maximum.h"
 
 // Pooling kernels that go through each result's stencil.
 HALFULP_BEGIN_SIMD
 
-// Calls compute(stencil, code, rows, offset in tile.in, offset in tile.out) for each run of each
-// row. With kCopyRepeats, results that equal earlier ones are copied instead.
+// Calls compute(stencil, code, rows) until the tile is covered. With kCopyRepeats, results that
+// equal earlier ones are copied instead.
 template <bool kCopyRepeats, class Compute>
 HWY_INLINE void for_each_run(const PoolTile& tile, const Stencils& stencils,
                              const Compute& compute) {
-  const Index3 stride = tile.out.stride;
-  const auto copy_back = [&](int64_t to, int64_t count, int64_t step, int64_t distance) {
-    uint16_t* out = tile.out.data + to;
-    // Results side by side that all repeat are copies of the one before the first.
-    map_rows({count, tile.lanes, step == distance ? 0 : step, step, tile.ahead}, out,
-             [twin = out - distance](int64_t from) HALFULP_INLINE { return load(twin + from); });
+  const Index3 in = tile.in.stride;
+  const Index3 out = tile.out.stride;
+  const auto steps = [&](const StencilRun& run, int axis) HALFULP_INLINE {
+    return Steps{run.count, run.source_step * in[axis], run.step * out[axis]};
+  };
+  const auto whole = [&](int axis) {
+    return Steps{tile.results[axis].size(), out[axis], out[axis]};
+  };
+  // Results side by side that all repeat are copies of the one before the first.
+  const auto twins = [&](const StencilRun& run, int axis) {
+    return Steps{run.count, run.step == 1 ? 0 : run.step * out[axis], run.step * out[axis]};
+  };
+  const auto copy = [&](uint16_t* to, int axis, Steps inner, Steps outer) {
+    map_rows({to - out[axis], to, tile.lanes, inner, outer, tile.ahead},
+             [](const uint16_t* from) HALFULP_INLINE { return load(from); });
   };
   for (int64_t d = 0; d < tile.results[0].size(); ++d) {
-    for (int64_t h = 0; h < tile.results[1].size(); ++h) {
-      const StencilPlace slice = stencils.places(0)[d];
-      const StencilPlace row = stencils.places(1)[h];
-      const int64_t out = dot({d, h, 0}, stride);
-      if (kCopyRepeats && (row.repeats || slice.repeats)) {
-        copy_back(out, tile.results[2].size(), stride[2], stride[row.repeats ? 1 : 0]);
+    const StencilPlace slice = stencils.places(0)[d];
+    if (kCopyRepeats && slice.repeats) {
+      copy(tile.out.data + d * out[0], 0, whole(2), whole(1));
+      continue;
+    }
+    for (const StencilRun& down : stencils.runs(1)) {
+      uint16_t* row = tile.out.data + dot({d, down.first, 0}, out);
+      if (kCopyRepeats && down.place.repeats) {
+        copy(row, 1, whole(2), twins(down, 1));
         continue;
       }
-      const Stencil* of_row = stencils.of_row(slice, row);
-      for (const StencilRun& run : stencils.runs()) {
-        const int64_t to = out + run.first * stride[2];
-        if (kCopyRepeats && run.place.repeats) {
-          copy_back(to, run.count, run.step * stride[2], stride[2]);
+      for (const StencilRun& along : stencils.runs(2)) {
+        uint16_t* to = row + along.first * out[2];
+        if (kCopyRepeats && along.place.repeats) {
+          copy(to, 2, twins(along, 2), {down.count, down.step * out[1], down.step * out[1]});
           continue;
         }
-        compute(of_row[run.place.pattern],
-                static_cast<uint16_t>(slice.code + row.code + run.place.code),
-                Rows{run.count, tile.lanes, run.offset_step, run.step * stride[2], tile.ahead},
-                slice.offset + row.offset + run.place.offset, to);
+        const Index3 corner{slice.source, down.place.source, along.place.source};
+        compute(stencils.at(slice, down.place, along.place),
+                static_cast<uint16_t>(slice.code + down.place.code + along.place.code),
+                Rows{tile.in.data + dot(corner, in), to, tile.lanes, steps(along, 2),
+                     steps(down, 1), tile.ahead});
       }
     }
   }
 }
 
-template <class F>
-void sum_by_stencil(const PoolTile& tile, const Stencils& stencils) {
-  for_each_run<true>(
-      tile, stencils,
-      [&](const Stencil& stencil, uint16_t, const Rows& rows, int64_t from, int64_t to) {
-        sum_rows<F>(stencil.terms, TermsAt<F>{tile.in.data + from}, rows, tile.out.data + to);
-      });
-}
-
-// Read as integers, the largest signed one is the maximum if it is not negative, and otherwise the
-// smallest is. A negative NaN shows as the largest unsigned one. This needs no conversion.
-template <class F>
-struct RunningMaximum {
-  Halves most_unsigned;
-  Keys most;
-  Keys least;
-
-  static HWY_INLINE RunningMaximum of(Halves x) { return {x, as_signed(x), as_signed(x)}; }
-
-  HWY_INLINE void add(Halves x) {
-    most_unsigned = hn::Max(most_unsigned, x);
-    most = hn::Max(most, as_signed(x));
-    least = hn::Min(least, as_signed(x));
-  }
-
-  [[nodiscard]] HWY_INLINE Halves value() const {
-    const Halves result = as_bits(hn::IfNegativeThenElse(most, least, most));
-    const Mask has_nan = hn::Or(greater(most, as_signed(splat(F::kInfinity))),
-                                hn::Gt(most_unsigned, splat(F::kSign | F::kInfinity)));
-    return hn::IfThenElse(has_nan, splat(F::kNaN), result);
-  }
+// Some results, as seen from the reductions of their columns, and from the tile.
+struct ColumnRun {
+  const Stencil& across_columns;
+  Rows rows;
+  const Stencil& whole;
+  const uint16_t* corner;  // In the tile, of the columns at the buffer's start.
+  Index3 strides;          // In the tile, of the buffer's rows, its columns and its vectors.
 };
 
-// The code of the first source that equals each maximum as a number, or is NaN like it.
-template <class F, size_t kCount>
-HWY_INLINE void find_winners(const Stencil& stencil, const uint16_t* x,
-                             const std::array<Spot, kCount>& spots,
-                             const std::array<Halves, kCount>& maxima, uint16_t* winners) {
-  // If +0 is the maximum, -0 equals it. If -0 is, there is no +0.
-  std::array<Halves, kCount> masks;
-  std::array<Halves, kCount> codes;
-  bool any_nan = false;
-  for (size_t i = 0; i < kCount; ++i) {
-    masks[i] =
-        hn::IfThenElse(hn::Eq(maxima[i], hn::Zero(kU16)), splat(F::kMagnitude), splat(0xFFFF));
-    codes[i] = splat(stencil.codes[stencil.terms.count - 1]);
-    any_nan |= !hn::AllFalse(kU16, hn::Eq(maxima[i], splat(F::kNaN)));
-  }
-  const auto search = [&](const auto& comparable) HALFULP_INLINE {
-    for (int64_t j = stencil.terms.count - 2; j >= 0; --j) {
-      const uint16_t* sources = x + stencil.terms.offsets[j];
-      const Halves code = splat(stencil.codes[j]);
-#pragma GCC unroll 4
-      for (size_t i = 0; i < kCount; ++i) {
-        const Halves source = hn::And(comparable(load(sources + spots[i].from)), masks[i]);
-        codes[i] = hn::IfThenElse(hn::Eq(source, maxima[i]), code, codes[i]);
+// Goes by columns: calls reduce(stencil, rows) to fill the buffer for a few rows of results, and
+// then finish(run) for each of their runs.
+template <class Reduce, class Finish>
+HWY_INLINE void for_each_band(const PoolTile& tile, const Stencils& stencils, uint16_t* buffer,
+                              const Reduce& reduce, const Finish& finish) {
+  const ColumnLayout layout = stencils.columns();
+  const Index3 in = tile.in.stride;
+  const Index3 out = tile.out.stride;
+  for (int64_t done = 0; done < tile.lanes; done += layout.lanes) {
+    const int64_t lanes = std::min(layout.lanes, round_up(tile.lanes - done, kLanes));
+    const int64_t lane = std::min(done, tile.lanes - lanes);
+    for (int64_t d = 0; d < tile.results[0].size(); ++d) {
+      const StencilPlace slice = stencils.places(0)[d];
+      for (const StencilRun& down : stencils.runs(1)) {
+        const Steps row{0, down.source_step * in[1], down.step * out[1]};
+        for (int64_t h = 0; h < down.count; h += layout.rows) {
+          const int64_t rows = std::min(layout.rows, down.count - h);
+          const uint16_t* corner =
+              tile.in.data + dot({slice.source, down.place.source, 0}, in) + h * row.from + lane;
+          reduce(stencils.of_column(slice, down.place),
+                 Rows{corner,
+                      buffer,
+                      lanes,
+                      {tile.sources[2].size(), in[2], layout.lanes},
+                      {rows, row.from, layout.pitch},
+                      tile.ahead});
+          for (const StencilRun& along : stencils.runs(2)) {
+            finish(ColumnRun{
+                stencils.across_columns(along.place),
+                {buffer + along.place.source * layout.lanes,
+                 tile.out.data + dot({d, down.first, along.first}, out) + h * row.to + lane,
+                 lanes,
+                 {along.count, along.source_step * layout.lanes, along.step * out[2]},
+                 {rows, layout.pitch, row.to},
+                 tile.ahead},
+                stencils.at(slice, down.place, along.place),
+                corner,
+                {row.from, in[2], 1}});
+          }
+        }
       }
     }
-  };
-  if (HWY_UNLIKELY(any_nan)) {
-    search([](Halves bits) HALFULP_INLINE { return with_canonical_nan<F>(bits); });
-  } else {
-    search([](Halves bits) HALFULP_INLINE { return bits; });
   }
-  for (size_t i = 0; i < kCount; ++i) store(codes[i], winners + spots[i].to);
 }
 
-template <class F, bool kWinners>
-HWY_NOINLINE void max_rows(const Stencil& shared_stencil, const uint16_t* x, const Rows& rows,
-                           uint16_t* y, uint16_t* winners) {
-  const Stencil stencil = shared_stencil;  // Stores may alias anything but a copy.
-  for_each_batch(rows, [&]<size_t kCount>(const std::array<Spot, kCount>& spots) HALFULP_INLINE {
-    std::array<RunningMaximum<F>, kCount> running;
-    for (size_t i = 0; i < kCount; ++i) running[i] = RunningMaximum<F>::of(load(x + spots[i].from));
-    for (int64_t j = 1; j < stencil.terms.count; ++j) {
-      const uint16_t* sources = x + stencil.terms.offsets[j];
-#pragma GCC unroll 4
-      for (size_t i = 0; i < kCount; ++i) running[i].add(load(sources + spots[i].from));
-    }
-    std::array<Halves, kCount> maxima;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kCount; ++i) {
-      maxima[i] = running[i].value();
-      store(maxima[i], y + spots[i].to);
-    }
-    if constexpr (kWinners) find_winners<F>(stencil, x, spots, maxima, winners);
+template <class F>
+void sum_by_columns(const PoolTile& tile, const Stencils& stencils, Scratch& scratch) {
+  constexpr int64_t kScale = ColumnLayout::kSumSize;
+  const ColumnLayout layout = stencils.columns();
+  auto* buffer = scratch.reserve<uint16_t>(kScale * layout.rows * layout.pitch);
+  const auto reduce = [&](const Stencil& column, const Rows& rows) {
+    if (column.terms.count == 0) return;
+    for_each_grid(rows, [&](Grid grid) {
+      grid.to = buffer + kScale * (grid.to - buffer);
+      grid.inner.to *= kScale;
+      grid.outer.to *= kScale;
+      sum_into_buffer(column.terms, TermsAt<F>{}, grid);
+    });
+  };
+  for_each_band(tile, stencils, buffer, reduce, [&](const ColumnRun& run) {
+    const Terms& whole = run.whole.terms;
+    if (whole.count == 0) return sum_rows<F>(whole, TermsAt<F>{}, run.rows);
+    Terms across = run.across_columns.terms;
+    across.divisor = whole.divisor;
+    across.try_float = whole.try_float;
+    for_each_grid(run.rows, [&](Grid grid) {
+      grid.from = buffer + kScale * (grid.from - buffer);
+      grid.inner.from *= kScale;
+      grid.outer.from *= kScale;
+      sum_in_floats<F>(across, PartialSums{}, grid, [&](const uint16_t* from, uint16_t* to) {
+        const int64_t at = (from - buffer) / kScale;
+        const Index3 place{at / layout.pitch, at % layout.pitch / layout.lanes, at % layout.lanes};
+        store(sum_in_doubles<F>(whole, TermsAt<F>{}, run.corner + dot(place, run.strides)), to);
+      });
+    });
   });
 }
 
 template <class F>
-void max_by_stencil(const PoolTile& tile, const Stencils& stencils) {
-  uint16_t* winners = tile.winners.data;
-  for_each_run<false>(
-      tile, stencils,
-      [&](const Stencil& stencil, uint16_t, const Rows& rows, int64_t from, int64_t to) {
-        const uint16_t* x = tile.in.data + from;
-        if (winners == nullptr)
-          return max_rows<F, false>(stencil, x, rows, tile.out.data + to, nullptr);
-        max_rows<F, true>(stencil, x, rows, tile.out.data + to, winners + to);
+void sum_by_stencil(const PoolTile& tile, const Stencils& stencils, Scratch& scratch) {
+  if (stencils.goes_by_columns()) return sum_by_columns<F>(tile, stencils, scratch);
+  for_each_run<true>(tile, stencils, [&](const Stencil& stencil, uint16_t, const Rows& rows) {
+    sum_rows<F>(stencil.terms, TermsAt<F>{}, rows);
+  });
+}
+
+template <class F>
+void max_by_stencil(const PoolTile& tile, const Stencils& stencils, Scratch& scratch) {
+  const bool has_winners = tile.winners.data != nullptr;
+  const int64_t winners = has_winners ? tile.winners.data - tile.out.data : 0;
+  const auto of_sources = has_winners ? max_rows<F, Codes::kOfStencil> : max_rows<F, Codes::kNone>;
+  if (!stencils.goes_by_columns()) {
+    return for_each_run<false>(tile, stencils,
+                               [&](const Stencil& stencil, uint16_t, const Rows& rows) {
+                                 of_sources(stencil, rows, {0, winners});
+                               });
+  }
+  const int64_t size = stencils.columns().rows * stencils.columns().pitch;
+  const auto of_columns = has_winners ? max_rows<F, Codes::kOfSources> : of_sources;
+  for_each_band(
+      tile, stencils, scratch.reserve<uint16_t>(2 * size),
+      [&](const Stencil& column, const Rows& rows) {
+        of_sources(column, rows, {0, size});
+      },
+      [&](const ColumnRun& run) {
+        of_columns(run.across_columns, run.rows, {size, winners});
       });
 }
 
 // The terms of a backward maximum: dy in the lanes where this result won, and zero in the rest.
 template <class F>
 struct TermsWon {
+  static constexpr int kAtOnce = 1;
+  static constexpr bool kHasWeights = false;
+  static constexpr bool kHasDivisor = false;
+
   struct Term {
-    const uint16_t* dy;
-    const uint16_t* winners;
+    int64_t dy;
+    int64_t winners;
     Halves code;
 
-    [[nodiscard]] HWY_INLINE Halves bits(int64_t from) const {
-      return hn::IfThenElseZero(hn::Eq(load(winners + from), code), load(dy + from));
+    [[nodiscard]] HWY_INLINE Halves bits(const uint16_t* from) const {
+      return hn::IfThenElseZero(hn::Eq(load(from + winners), code), load(from + dy));
     }
-    [[nodiscard]] HWY_INLINE Widened widened(int64_t from) const { return widen<F>(bits(from)); }
+    [[nodiscard]] HWY_INLINE Widened value(const uint16_t* from) const {
+      return widen<F>(bits(from));
+    }
   };
 
-  const uint16_t* dy;
-  const uint16_t* winners;
+  int64_t winners;  // From dy.
   const uint16_t* codes;
   uint16_t code;
 
-  [[nodiscard]] HWY_INLINE Term term(int64_t j, int64_t offset) const {
-    return {dy + offset, winners + offset, splat(code + codes[j])};
+  [[nodiscard]] HWY_INLINE Term term(const Terms& terms, int64_t first, int64_t j) const {
+    const int64_t offset = terms.offsets[first + j];
+    return {offset, offset + winners, splat(code + codes[first + j])};
   }
 };
 
 template <class F>
-void max_backward_by_stencil(const PoolTile& tile, const Stencils& stencils) {
-  for_each_run<false>(
-      tile, stencils,
-      [&](const Stencil& stencil, uint16_t code, const Rows& rows, int64_t from, int64_t to) {
-        const TermsWon<F> won{tile.in.data + from, tile.winners.data + from, stencil.codes, code};
-        sum_rows<F>(stencil.terms, won, rows, tile.out.data + to);
-      });
+void max_backward_by_stencil(const PoolTile& tile, const Stencils& stencils, Scratch& /*scratch*/) {
+  for_each_run<false>(tile, stencils, [&](const Stencil& stencil, uint16_t code, const Rows& rows) {
+    sum_rows<F>(stencil.terms, TermsWon<F>{tile.winners.data - tile.in.data, stencil.codes, code},
+                rows);
+  });
 }
 
 HALFULP_END_SIMD

@@ -191,7 +191,8 @@ struct SumReduction {
   [[nodiscard]] HWY_INLINE Halves finish(State sum, const Index3& factors, const Index3& at,
                                          int64_t first_lane) const {
     sum.divide(static_cast<double>(factors[0] * factors[1] * factors[2]));
-    return settle<F>(sum, [&](int lane) { return exactly(at, first_lane + lane); });
+    return settle(round_carefully<F>(sum),
+                  [&](int lane) { return exactly(at, first_lane + lane); });
   }
 
   [[nodiscard]] HWY_NOINLINE uint16_t exactly(const Index3& at, int64_t lane) const {

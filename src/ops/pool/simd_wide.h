@@ -10,7 +10,7 @@
 #include "cpu/simd/bounds.h"
 #include "cpu/simd/half.h"
 #include "ops/pool/cpu_wide.h"
-#include "ops/pool/simd_stencil.h"
+#include "ops/pool/simd_maximum.h"
 
 // Reductions along the rows of one window.
 HALFULP_BEGIN_SIMD

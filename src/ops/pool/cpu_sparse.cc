@@ -1,4 +1,4 @@
-#include "ops/pool/cpu_scatter.h"
+#include "ops/pool/cpu_sparse.h"
 
 #include <algorithm>
 #include <vector>
@@ -37,7 +37,7 @@ struct Bands {
 // What all threads share.
 struct Task {
   const PoolPlan& plan;
-  const ScatterKernels& kernels;
+  const SparseKernels& kernels;
   const ConstView& dy;
   const ConstView& winners;
   const View& dx;
@@ -199,34 +199,28 @@ void sum_plainly(const PoolPlan& plan, const ConstView& dy, const ConstView& win
                });
 }
 
-// Both sides are in processor cycles for an element of dx, as measured.
-bool beats_stencils(const PoolPlan& plan, double outputs_per_element, int64_t planes) {
-  double readers = 1;
-  bool fills_lanes = planes >= 16;
-  for (const PoolAxis& axis : plan.axes) {
-    readers *= static_cast<double>(GatherAxis(axis, true).most_sources());
-    fills_lanes |= !axis.adaptive && axis.outputs >= 16;
-  }
-  if (std::ranges::any_of(plan.axes, &PoolAxis::adaptive))
-    readers = std::min(readers, 2 + 8 * outputs_per_element);
-  return readers > 128 ||
-         12 * outputs_per_element + 0.1 < (3 * readers + 14) / (fills_lanes ? 32 : 4);
+double outputs_per_element(const ConstView& dy, const View& dx) {
+  return static_cast<double>(element_count(dy.shape)) /
+         static_cast<double>(element_count(dx.shape));
 }
 
 }  // namespace
 
-bool scatter_max_gradient(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
-                          const View& dx) {
-  const int64_t elements = element_count(dx.shape);
-  const double outputs_per_element =
-      static_cast<double>(element_count(dy.shape)) / static_cast<double>(elements);
-  const ScatterKernels* kernels = scatter_kernels(dx.dtype);
+bool is_sparse(const PoolPlan& plan, const ConstView& dy, const View& dx) {
+  bool fills_lanes = dx.shape[0] * dx.shape[1] >= 16;
+  for (const PoolAxis& axis : plan.axes) fills_lanes |= !axis.adaptive && axis.outputs >= 16;
+  // Tiles do well with small windows, however few.
+  const double fewest = !fills_lanes ? 0.5 : plan.winner_count() > 64 ? 0.125 : 0.02;
+  return outputs_per_element(dy, dx) < fewest;
+}
+
+bool sparse_max_gradient(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
+                         const View& dx) {
+  const SparseKernels* kernels = sparse_kernels(dx.dtype);
   const bool in_bands =
       kernels != nullptr && winners.dtype == DType::kInt16 &&
       plan.axes[0].outputs * plan.axes[1].outputs * plan.axes[2].outputs < INT32_MAX - 64;
-  if (in_bands ? !beats_stencils(plan, outputs_per_element, dx.shape[0] * dx.shape[1])
-               : outputs_per_element >= 1)
-    return false;
+  if (!in_bands && outputs_per_element(dy, dx) >= 1) return false;
 
   with_format(dx.dtype, [&]<class F>(F) {
     // A part of a larger gradient is not one block of memory.

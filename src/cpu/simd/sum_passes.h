@@ -1,0 +1,180 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+
+#include "cpu/simd/bounds.h"
+#include "cpu/simd/rows.h"
+#include "cpu/simd/vector.h"
+#include "cpu/terms.h"
+
+// The first tier of a sum: bounds in float32, a few terms to a pass. A Source has a Term for each
+// of the Terms, whose value(from) is a Widened or is Bounds already.
+HALFULP_BEGIN_SIMD
+
+// The room, in halves, that a vector's sums take in a buffer.
+inline constexpr int64_t kSumHalves = sizeof(Bounds<float>) / sizeof(uint16_t);
+
+HWY_INLINE const Bounds<float>& sums_at(const uint16_t* place) {
+  return *reinterpret_cast<const Bounds<float>*>(place);
+}
+
+// Terms that are partial sums in a buffer.
+struct PartialSums {
+  static constexpr int kAtOnce = 1;
+  static constexpr bool kHasWeights = true;
+  static constexpr bool kHasDivisor = true;
+
+  struct Term {
+    int64_t offset;
+
+    [[nodiscard]] HWY_INLINE const Bounds<float>& value(const uint16_t* from) const {
+      return sums_at(from + offset);
+    }
+  };
+
+  [[nodiscard]] static HWY_INLINE Term term(const Terms& terms, int64_t first, int64_t j) {
+    return {terms.offsets[first + j]};
+  }
+};
+
+namespace detail {
+
+// What a pass does with its sums. This one leaves them in a buffer.
+struct Keep {
+  HWY_INLINE void operator()(const Bounds<float>& sum, uint16_t* to) const {
+    *reinterpret_cast<Bounds<float>*>(to) = sum;
+  }
+};
+
+// The vectors that the first tier leaves open. Listing them keeps its loops free of calls, which
+// would cost them their vector registers.
+struct OpenSums {
+  std::array<uint16_t*, kChunk> results;
+  int64_t count = 0;
+};
+
+template <class F, bool kDivides>
+struct Round {
+  OpenSums* open;
+  float divisor;
+  float reciprocal;
+  bool is_small = divisor <= kSmallDivisor;
+
+  HWY_INLINE void operator()(Bounds<float> sum, uint16_t* to) const {
+    const Floats by = hn::Set(kF32, reciprocal);
+    if (HWY_LIKELY(is_small && sum.is_exact<kDivides>())) {
+      // The additions make an exact zero +0.
+      const auto quotient = [&](Floats x) HALFULP_INLINE {
+        return kDivides ? hn::Div(hn::Add(x, hn::Zero(kF32)), hn::Set(kF32, divisor))
+                        : hn::MulAdd(x, by, hn::Zero(kF32));
+      };
+      return store(narrow<F>({quotient(sum.upper[0]), quotient(sum.upper[1])}), to);
+    }
+    kDivides ? sum.divide_quickly(hn::Set(kF32, divisor), by) : sum.scale(by);
+    const Rounded rounded = round_quickly<F>(sum);
+    store(rounded.upper, to);
+    if (HWY_UNLIKELY(!rounded.all_settled_numbers<F>())) open->results[open->count++] = to;
+  }
+};
+
+// Adds kCount terms, from the first on. Unless it starts the sums, they are where they will go.
+template <int kCount, bool kStarts, class Source, class End>
+HWY_NOINLINE void add_terms(const Terms& terms, int64_t first, const Source& source,
+                            const Grid& grid, const End end) {
+  constexpr int kReads = std::is_same_v<Source, PartialSums> ? 0 : kCount;
+  with_each<kCount>([&](int j) HALFULP_INLINE { return source.term(terms, first, j); },
+                    [&](const auto... term) HALFULP_INLINE {
+                      for_each_vector<kReads>(
+                          grid, [&](const uint16_t* from, uint16_t* to) HALFULP_INLINE {
+                            if constexpr (kStarts) {
+                              end(Bounds<float>::of(term.value(from)...), to);
+                            } else {
+                              end(Bounds<float>::of(sums_at(to), term.value(from)...), to);
+                            }
+                          });
+                    });
+}
+
+// Weights come only near borders, so one loop serves any number of terms.
+template <class Source, class End>
+HWY_NOINLINE void add_weighted_terms(const Terms& shared_terms, const Source& source,
+                                     const Grid& grid, const End end) {
+  const Terms terms = shared_terms;
+  for_each_vector<1>(grid, [&](const uint16_t* from, uint16_t* to) HALFULP_INLINE {
+    auto sum = Bounds<float>::zero();
+    for (int64_t j = 0; j < terms.count; ++j) {
+      sum.add(source.term(terms, 0, j).value(from),
+              hn::Set(kF32, static_cast<float>(terms.weights[j])));
+    }
+    end(sum, to);
+  });
+}
+
+inline constexpr int kPass = 4;  // Terms.
+
+}  // namespace detail
+
+// Leaves the sums of all the terms, of which there is at least one, in the grid's results.
+template <class Source>
+HWY_INLINE void sum_into_buffer(const Terms& terms, const Source& source, const Grid& grid) {
+  using detail::kPass;
+  constexpr detail::Keep kKeep;
+  if constexpr (Source::kHasWeights) {
+    if (terms.weights != nullptr) return detail::add_weighted_terms(terms, source, grid, kKeep);
+  }
+  // The first pass has no sums to load, so it has time for one term more.
+  int64_t done = terms.count == 1 ? 1 : (terms.count - 2) % kPass + 2;
+  with_count<Source::kAtOnce, kPass + 1, Source::kAtOnce>(done, [&](auto count) HALFULP_INLINE {
+    detail::add_terms<count, true>(terms, 0, source, grid, kKeep);
+  });
+  for (; done + 2 * kPass <= terms.count; done += 2 * kPass) {
+    detail::add_terms<2 * kPass, false>(terms, done, source, grid, kKeep);
+  }
+  if (done < terms.count) detail::add_terms<kPass, false>(terms, done, source, grid, kKeep);
+}
+
+// Rounds a grid of sums, and calls retry(from, to) for each vector that this leaves open.
+template <class F, class Source, class Retry>
+HWY_INLINE void sum_in_floats(const Terms& terms, const Source& source, const Grid& grid,
+                              const Retry& retry) {
+  const auto sum = [&](const auto& round) HALFULP_INLINE {
+    if constexpr (Source::kHasWeights) {
+      if (terms.weights != nullptr) return detail::add_weighted_terms(terms, source, grid, round);
+    }
+    if (terms.count <= detail::kPass) {
+      return with_count < Source::kHasDivisor ? Source::kAtOnce : 3, detail::kPass,
+             Source::kAtOnce > (terms.count, [&](auto count) HALFULP_INLINE {
+               detail::add_terms<count, true>(terms, 0, source, grid, round);
+             });
+    }
+    alignas(Bounds<float>) std::array<uint16_t, kChunk * kSumHalves> sums;
+    sum_into_buffer(terms, source, grid.into(sums.data(), kSumHalves));
+    static constexpr int64_t kHere = 0;
+    detail::add_terms<1, true>(Terms({&kHere, 1}), 0, PartialSums{},
+                               grid.out_of(sums.data(), kSumHalves), round);
+  };
+  detail::OpenSums open;
+  const auto divisor = static_cast<float>(terms.divisor);
+  if (!terms.try_float) {
+    for_each_vector<1>(grid,
+                       [&](const uint16_t*, uint16_t* to) { open.results[open.count++] = to; });
+  } else if (std::has_single_bit(static_cast<uint64_t>(terms.divisor))) {
+    sum(detail::Round<F, false>{&open, divisor, 1 / divisor});
+  } else if constexpr (Source::kHasDivisor) {
+    sum(detail::Round<F, true>{&open, divisor, 1 / divisor});
+  }
+  // They are listed in the grid's order.
+  for (int64_t row = 0, found = 0; found < open.count; ++row) {
+    for (int64_t i = 0; i < grid.inner.count && found < open.count; ++i) {
+      uint16_t* to = grid.to + row * grid.outer.to + i * grid.inner.to;
+      if (to != open.results[found]) continue;
+      retry(grid.from + row * grid.outer.from + i * grid.inner.from, to);
+      ++found;
+    }
+  }
+}
+
+HALFULP_END_SIMD
