@@ -22,6 +22,7 @@ UNDER_ASAN = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) libstdc++.so.6" 
 GPU_BUILD := build/gpu
 HIGHWAY := build/highway
 ON_GPU := PYTHONPATH=$(abspath $(GPU_BUILD))/site:$$PYTHONPATH PYTHONUNBUFFERED=1
+# The PTX test reads only the build of `make test`, which is not compressed.
 GPU_PYTEST := $(PYTHON) -m pytest -q --gpu --ignore tests/cuda/test_ptx.py
 SANITIZER_TOOLS ?= memcheck racecheck synccheck
 # Without PyTorch's pool, each array is an allocation whose ends the tool knows.

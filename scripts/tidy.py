@@ -4,6 +4,7 @@ A SIMD source is checked for its widest and its narrowest target, which between 
 branch of the preprocessor. A CUDA source is checked as the emulator compiles it, as plain C++.
 """
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -22,7 +23,8 @@ def tidy(build: Path, entry: dict[str, str]) -> bool:
     built = build / words[words.index("-o") + 1]
     # The object file is newer than every header that the source includes.
     passed = built.with_suffix(".tidy") / "passed"
-    newest = max(built.stat().st_mtime, (ROOT / ".clang-tidy").stat().st_mtime)
+    inputs = built if built.exists() else Path(entry["file"]), ROOT / ".clang-tidy"
+    newest = max(path.stat().st_mtime for path in inputs)
     if passed.exists() and passed.stat().st_mtime > newest:
         return True
     passed.parent.mkdir(exist_ok=True)
@@ -39,6 +41,19 @@ def tidy(build: Path, entry: dict[str, str]) -> bool:
     return result.returncode == 0
 
 
+def bench_entries(build: Path) -> list[dict[str, str]]:
+    """The benchmark compiles these itself. PyTorch's package has oneDNN's headers."""
+    headers = Path(importlib.util.find_spec("torch").origin).with_name("include")
+    return [
+        {
+            "directory": str(build.resolve()),
+            "file": str(source),
+            "command": f"c++ -std=c++20 -isystem {headers} -o {source.name}.o -c {source}",
+        }
+        for source in ROOT.glob("bench/*.cc")
+    ]
+
+
 def main() -> int:
     build = Path(sys.argv[1])
     entries = [
@@ -46,7 +61,7 @@ def main() -> int:
         for entry in json.loads((build / "compile_commands.json").read_text())
         if any(Path(entry["file"]).is_relative_to(folder) for folder in CHECKED)
         and not any(target in entry["command"] for target in SKIPPED_TARGETS)
-    ]
+    ] + bench_entries(build)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda entry: tidy(build, entry), entries))
     print(f"clang-tidy: {results.count(False)} of {len(results)} sources have findings")
