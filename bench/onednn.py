@@ -99,6 +99,8 @@ class Job:
 def _windows(row: Row, lengths: list[int], outputs: list[int]) -> _Windows | None:
     """None for the windows that oneDNN cannot describe."""
     rank = len(lengths)
+    if row.args.get("return_mask"):
+        return None
     if row.op.startswith("adaptive"):
         if any(length % count for length, count in zip(lengths, outputs, strict=True)):
             return None
@@ -117,12 +119,11 @@ def _windows(row: Row, lengths: list[int], outputs: list[int]) -> _Windows | Non
 
 
 def job_for(row: Row, x: torch.Tensor, y: torch.Tensor, dy: torch.Tensor | None) -> Job | None:
-    """None where oneDNN offers nothing. It will write to `y`."""
+    """For a pooling or a cast. None where oneDNN offers nothing. It will write to `y`."""
     dx = None if dy is None else torch.empty_like(x)
     handle = None
     if row.op == "cast":
         handle = _library().make_cast(*map(_array, (x, y) if dy is None else (dy, dx)))
-    elif "pool" in row.op and not row.args.get("return_mask"):
-        if windows := _windows(row, list(x.shape[2:]), list(y.shape[2:])):
-            handle = _library().make_pooling(byref(windows), *map(_array, (x, y, dy, dx)))
+    elif windows := _windows(row, list(x.shape[2:]), list(y.shape[2:])):
+        handle = _library().make_pooling(byref(windows), *map(_array, (x, y, dy, dx)))
     return Job(handle, x, y, dy, dx) if handle else None
