@@ -49,7 +49,14 @@ def problems() -> Iterator[Problem]:
     for layer, real in activations().items():
         shape = list(real.shape)
         workloads = [
-            dict(name=f"{layer} {name}", op=op, args=args, shape=shape, data="relu", layouts=True)
+            {
+                "name": f"{layer} {name}",
+                "op": op,
+                "args": args,
+                "shape": shape,
+                "data": "relu",
+                "layouts": True,
+            }
             for name, (op, args) in OPS.items()
         ]
         for row in rows_of(workloads):

@@ -44,6 +44,11 @@ void RunSummer::sum(CopyLoop box, const uint16_t* from, std::span<const int64_t>
       }
       std::fill_n(to + at[0], row.length, value);
     });
+  } else if (long_rows &&
+             offsets.size() == 1) {  // Each is nearly a copy, and can be mended in place.
+    copy(box, to, from + offsets[0], 2);
+    for (int a = 0; a < box.rank(); ++a) box[a].stride[1] = box[a].stride[0];
+    sum(box, to, std::array<int64_t, 1>{}, to);
   } else {
     const CopyLoop::Axis line = box.take(box.row_axis(kernels_.lanes));
     box.for_each(

@@ -143,7 +143,15 @@ def test_large_frames(shape, length, hop, axis, dtype):
 @each_half
 @pytest.mark.parametrize(
     ("x_shape", "mask_shape"),
-    [((9, 8001), (9, 8001)), ((9, 8001), (9, 1)), ((8001,), (9, 8001)), ((9, 1), (9, 8001))],
+    [
+        ((9, 8001), (9, 8001)),
+        ((9, 8001), (9, 1)),
+        ((8001,), (9, 8001)),
+        ((9, 1), (9, 8001)),
+        ((2, 12001, 3), (2, 12001, 1)),
+        ((2, 12001, 3), (2, 1, 3)),
+        ((12001, 1), (2, 12001, 3)),
+    ],
 )
 def test_large_selections(x_shape, mask_shape, dtype):
     rng = np.random.default_rng(len(x_shape))

@@ -78,6 +78,7 @@ LARGE = {
         (1, 16, 70, 64),
         {"kernel_size": 17, "stride": 2, "padding": 8},
     ),
+    "far apart": ("pool3d", (2, 17, 9, 17, 18), {"kernel_size": 4, "stride": 5, "padding": 2}),
     "upsampling": ("adaptive_pool2d", (1, 34, 3, 4), {"output_size": (40, 50)}),
 }
 

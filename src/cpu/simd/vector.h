@@ -96,7 +96,12 @@ HWY_INLINE void map_vectors(int64_t count, const Kernel& kernel, Result* results
                             const Input*... inputs) {
   if (count >= kLanes) {
     cover_with_vectors(count, [&](int64_t i) HALFULP_INLINE {
-      prefetch_ahead(results + i, inputs + i...);
+      const auto prefetch_lines = [](const auto* data) HALFULP_INLINE {
+        for (int64_t lane = 0; lane < kLanes; lane += 64 / sizeof(*data))
+          prefetch_ahead(data + lane);
+      };
+      prefetch_lines(results + i);
+      (prefetch_lines(inputs + i), ...);
       kernel(results + i, inputs + i...);
     });
     return;

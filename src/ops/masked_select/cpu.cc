@@ -1,4 +1,5 @@
 #include <type_traits>
+#include <utility>
 
 #include "core/dtype.h"
 #include "ops/masked_select/cpu_chunks.h"
@@ -34,10 +35,13 @@ View select(const Dims& shape, const ConstView& x, const ConstView& mask,
       const T* from = static_cast<const T*>(x.data) + run.offset;
       T* to = static_cast<T*>(y.data) + places.begin;
       if (!chunks.uniform()) {
-        from = contiguous(from, chunks.x_step(), run.count, scratch);
+        if (!chunks.is_contiguous()) {
+          T* packed = scratch.reserve<T>(run.count);
+          chunks.pack(std::exchange(from, packed), run.count, packed);
+        }
         places.begin += runs.compress(from, run.mask, run.count, to, places.size());
       } else if (*run.mask != 0) {
-        copy_line(to, 1, from, chunks.x_step(), run.count);
+        chunks.pack(from, run.count, to);
         places.begin += run.count;
       }
     });

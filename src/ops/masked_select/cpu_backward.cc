@@ -12,6 +12,15 @@
 namespace halfulp::cpu {
 namespace {
 
+// `count` elements that are `step` apart, side by side.
+template <class T>
+const T* contiguous(const T* data, int64_t step, int64_t count, Scratch& scratch) {
+  if (step == 1 || count == 0) return data;
+  T* packed = scratch.reserve<T>(count);
+  copy_line(packed, 1, data, step, count);
+  return packed;
+}
+
 template <class F>
 int64_t plain_expand(const BitsOf<F>* packed, int64_t /*room*/, const uint8_t* mask, int64_t count,
                      BitsOf<F>* dx) {
@@ -34,10 +43,10 @@ void expand(const MaskChunks& chunks, const MaskRuns<T>& runs, const ConstView& 
     const auto expand_part = [&](const uint8_t* mask, int64_t count, T* to) {
       const int64_t room = dy.strides[0] == 1 ? places.size() : runs.count(mask, count);
       const T* from = static_cast<const T*>(dy.data) + places.begin * dy.strides[0];
-      T* results = chunks.x_step() == 1 ? to : scratch[0].reserve<T>(count);
+      T* results = chunks.is_contiguous() ? to : scratch[0].reserve<T>(count);
       places.begin += runs.expand(contiguous(from, dy.strides[0], room, scratch[1]), room, mask,
                                   count, results);
-      if (results != to) copy_line(to, chunks.x_step(), results, 1, count);
+      if (results != to) chunks.unpack(results, count, to);
     };
     chunks.for_each_run(mine, [&](const MaskChunks::Run& run) {
       T* to = static_cast<T*>(dx.data) + run.offset;

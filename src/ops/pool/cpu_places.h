@@ -52,14 +52,15 @@ Plane<T> plane_of(const AnyView& view, const Place& place) {
       spatial_strides(view)};
 }
 
-// A maximum's index is that of its window's first tap, plus the entry for its winner in this list.
-inline std::vector<int64_t> index_of_each_winner(const PoolPlan& plan) {
+// A maximum's offset in a plane with these strides is that of its window's first tap, plus the
+// entry for its winner in this list.
+inline std::vector<int64_t> offset_of_each_winner(const PoolPlan& plan, const Index3& strides) {
   Box taps;
   for (int a = 0; a < 3; ++a) taps[a] = {0, plan.axes[a].most_taps(), plan.axes[a].dilation};
-  std::vector<int64_t> indices;
-  indices.reserve(plan.winner_count());
-  for_each_in(taps, [&](const Index3& at) { indices.push_back(dot(at, plan.index_radix())); });
-  return indices;
+  std::vector<int64_t> offsets;
+  offsets.reserve(plan.winner_count());
+  for_each_in(taps, [&](const Index3& at) { offsets.push_back(dot(at, strides)); });
+  return offsets;
 }
 
 inline int64_t first_tap_index(const PoolPlan& plan, const Index3& output) {

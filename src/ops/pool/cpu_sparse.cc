@@ -42,7 +42,7 @@ struct Task {
   const ConstView& winners;
   const View& dx;
   Bands bands{plan};
-  std::vector<int64_t> index_of_winner = index_of_each_winner(plan);
+  std::vector<int64_t> index_of_winner = offset_of_each_winner(plan, plan.index_radix());
 };
 
 // Sums one band at a time. Only the elements that win get a slot for their sum.
@@ -169,6 +169,42 @@ void sum_bands(const Task& task) {
                });
 }
 
+bool windows_are_apart(const PoolPlan& plan) {
+  return std::ranges::all_of(plan.axes, [](const PoolAxis& axis) {
+    return axis.outputs == 1 ||
+           (axis.adaptive ? axis.length % axis.outputs == 0 : axis.stride >= axis.extent());
+  });
+}
+
+// Where no element is in two windows, each dy only has to be put in its place.
+template <class F>
+void place_each(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
+                const View& dx) {
+  // The operands are the three arrays, and then the output's position.
+  Loop<6> loop(dy.shape, {dy.strides, winners.strides, Dims{dx.strides[0], dx.strides[1], 0, 0, 0},
+                          Dims{0, 0, 1, 0, 0}, Dims{0, 0, 0, 1, 0}, Dims{0, 0, 0, 0, 1}});
+  loop.sort_by(0);
+  loop.merge();
+  const Index3 strides = spatial_strides(dx);
+  const std::vector<int64_t> taps = offset_of_each_winner(plan, strides);
+  std::array<std::vector<int64_t>, 3> first_taps;
+  int64_t last = 0;  // So that not even a wrong winner leaves the plane.
+  for (int a = 0; a < 3; ++a) {
+    for (int64_t i = 0; i < plan.axes[a].outputs; ++i)
+      first_taps[a].push_back(plan.axes[a].window(i).first * strides[a]);
+    last += (plan.axes[a].length - 1) * strides[a];
+  }
+  parallel_for(loop.size(), 2 * kScalarCost, [&](int64_t begin, int64_t end) {
+    loop.for_each(begin, end, [&](const Loop<6>::Offsets& at) {
+      const size_t winner = static_cast<const uint16_t*>(winners.data)[at[1]];
+      const int64_t place = first_taps[0][at[3]] + first_taps[1][at[4]] + first_taps[2][at[5]] +
+                            taps[std::min(winner, taps.size() - 1)];
+      static_cast<BitsOf<F>*>(dx.data)[at[2] + std::min(place, last)] =
+          sum_of_one<F>(static_cast<const BitsOf<F>*>(dy.data)[at[0]]);
+    });
+  });
+}
+
 // Each winner's sum from its definition, for any dtype.
 template <class F, class Winner>
 void sum_plainly(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
@@ -209,8 +245,10 @@ double outputs_per_element(const ConstView& dy, const View& dx) {
 bool is_sparse(const PoolPlan& plan, const ConstView& dy, const View& dx) {
   bool fills_lanes = dx.shape[0] * dx.shape[1] >= 16;
   for (const PoolAxis& axis : plan.axes) fills_lanes |= !axis.adaptive && axis.outputs >= 16;
-  // Tiles do well with small windows, however few.
-  const double fewest = !fills_lanes ? 0.5 : plan.winner_count() > 64 ? 0.125 : 0.02;
+  // Tiles do well with small windows, however few there are.
+  const double fewest = !fills_lanes                                                ? 0.5
+                        : plan.winner_count() > (windows_are_apart(plan) ? 16 : 64) ? 0.125
+                                                                                    : 0.02;
   return outputs_per_element(dy, dx) < fewest;
 }
 
@@ -227,6 +265,8 @@ bool sparse_max_gradient(const PoolPlan& plan, const ConstView& dy, const ConstV
     const BitsOf<F> zero = 0;
     parallel_copy(CopyLoop(dx.shape, {dx.strides, Dims{0, 0, 0, 0, 0}}), dx.data, &zero,
                   sizeof(zero));
+    if (winners.dtype == DType::kInt16 && windows_are_apart(plan))
+      return place_each<F>(plan, dy, winners, dx);
     if constexpr (Half<F>) {
       if (in_bands) return sum_bands<F>({plan, *kernels, dy, winners, dx});
     }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/layout.h"
@@ -275,9 +276,15 @@ std::optional<double> terms_by_columns(const Gather& gather) {
 bool suits_stencils(const Gather& gather, const Workload& work, int64_t lanes) {
   const bool is_max = gather.kind == PoolKind::kMax;
   if (is_max && gather.backward) {
-    // In instructions for a vector of dx, the scatter takes 50, and 7 for each lane of dy.
+    // In instructions for a vector of dx. A stencil's take 10 a term, and 170 a run, of which each
+    // border has one for each tap. The scatter's are 50, and 7 for each lane of dy.
     const double outputs = work.sources / work.results;
-    return 10 * static_cast<double>(gather.plan.winner_count()) * outputs <=
+    double runs = 1;
+    for (const PoolAxis& axis : std::span(gather.plan.axes).last(2)) {
+      runs *= std::min(static_cast<double>(2 * axis.most_taps()) / static_cast<double>(axis.length),
+                       1.0);
+    }
+    return 10 * static_cast<double>(gather.plan.winner_count()) * outputs + 170 * runs <=
            50 + 7 * static_cast<double>(lanes) * outputs;
   }
   // Windows that barely overlap come in few patterns, so their stencils may be long.
@@ -339,7 +346,8 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
                static_cast<uint16_t*>(data(arrays.out)),
                static_cast<uint16_t*>(data(arrays.winners))};
   task.indices = static_cast<int64_t*>(data(arrays.indices));
-  if (arrays.indices) task.index_of_winner = index_of_each_winner(gather.plan);
+  if (arrays.indices)
+    task.index_of_winner = offset_of_each_winner(gather.plan, gather.plan.index_radix());
 
   const Index3 radix = gather.plan.index_radix();
   PoolLoop planes(arrays.in.shape, {arrays.in.strides, strides(arrays.out), strides(arrays.winners),

@@ -11,6 +11,7 @@
 #include "cpu/simd/bounds.h"
 #include "cpu/simd/sum.h"
 #include "cpu/simd/vector.h"
+#include "ops/pool/cpu_places.h"
 #include "ops/pool/cpu_tile.h"
 #include "ops/pool/element.h"
 
@@ -54,7 +55,6 @@ struct ScatterBox {
   std::vector<int64_t> taps;                       // From the first, by their codes.
 
   HWY_NOINLINE ScatterBox(const PoolPlan& plan, const PoolTile& tile) {
-    Box window;
     for (int a = 2; a >= 0; --a) {
       const PoolAxis& axis = plan.axes[a];
       const Range sources = tile.sources[a];
@@ -65,9 +65,8 @@ struct ScatterBox {
       for (int64_t output = sources.begin; output < sources.end; ++output) {
         first_taps[a].push_back((axis.window(output).first - begin[a]) * stride[a]);
       }
-      window[a] = {0, axis.most_taps(), axis.dilation};
     }
-    for_each_in(window, [&](const Index3& tap) { taps.push_back(dot(tap, stride)); });
+    taps = offset_of_each_winner(plan, stride);
   }
 };
 
