@@ -1,6 +1,6 @@
 """Runs clang-tidy on each source of a build, skipping those unchanged since they last passed.
 
-A SIMD source is checked for its widest and its narrowest target, which between them take every
+A SIMD source is checked for its widest and its narrowest targets, which between them take every
 branch of the preprocessor. A CUDA source is checked as the emulator compiles it, as plain C++.
 """
 
@@ -14,8 +14,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples", "scripts")]
-SKIPPED_TARGETS = ("halfulp_avx512.dir", "halfulp_avx2.dir", "halfulp_cuda.dir")
-GCC_ONLY = ("-mtune-ctrl", "-fsanitize")
+SKIPPED_TARGETS = ("halfulp_avx2.dir", "halfulp_cuda.dir")
+GCC_ONLY = ("-mtune-ctrl", "-fpeel-loops", "-fsanitize")
 
 
 def tidy(build: Path, entry: dict[str, str]) -> bool:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -20,6 +21,14 @@ namespace halfulp::cpu {
 enum class Target : uint8_t { HALFULP_SIMD_TARGETS(HALFULP_ENUMERATOR, ) scalar };
 #undef HALFULP_ENUMERATOR
 
+// Only masked_select gains from VBMI2, so nothing else is compiled for it.
+inline constexpr Target kBestTarget{};
+#if defined(__x86_64__)
+inline constexpr Target kBestCommonTarget = Target::avx512;
+#else
+inline constexpr Target kBestCommonTarget = kBestTarget;
+#endif
+
 Target current_target();
 
 // The best target, from the current one down, whose vectors have at most so many halves.
@@ -34,10 +43,12 @@ void set_target(std::string_view name);
 // half dtypes. This declares those, and defines a `get` that picks the current target's table. It
 // gives null, which means "use the plain code", for other dtypes and for the scalar target. Kernels
 // that go along short rows can ask for a target whose vectors fit them.
-#define HALFULP_SIMD_TABLE(Table, get)                                         \
+#define HALFULP_SIMD_TABLE(Table, get) HALFULP_SIMD_TABLE_FROM(kBestCommonTarget, Table, get)
+#define HALFULP_SIMD_TABLE_FROM(best, Table, get)                              \
   HALFULP_SIMD_TARGETS(HALFULP_DECLARE_GETTER, const Table& get(DType))        \
   inline const Table* get(DType dtype, int64_t row = INT64_MAX) {              \
-    const Target current = target_for_rows(row);                               \
+    constexpr Target kBest = (best);                                           \
+    const Target current = std::max(target_for_rows(row), kBest);              \
     if (dtype != DType::kFloat16 && dtype != DType::kBFloat16) return nullptr; \
     HALFULP_SIMD_TARGETS(HALFULP_CALL_GETTER, get)                             \
     return nullptr;                                                            \
@@ -46,5 +57,7 @@ void set_target(std::string_view name);
   namespace target {                                \
   declaration;                                      \
   }
-#define HALFULP_CALL_GETTER(target, get) \
-  if (current == Target::target) return &target::get(dtype);
+#define HALFULP_CALL_GETTER(target, get)                       \
+  if constexpr (Target::target >= kBest) {                     \
+    if (current == Target::target) return &target::get(dtype); \
+  }
