@@ -65,7 +65,7 @@ LARGE = {
     ),
     "pairs": ("pool2d", (2, 33, 23, 69), {"kernel_size": 2}),
     "short rows of pairs": ("pool3d", (1, 35, 9, 11, 37), {"kernel_size": (2, 3, 2)}),
-    "one row of pairs": ("adaptive_pool1d", (1, 1, 2 * 32771), {"output_size": 32771}),
+    "one row of pairs": ("adaptive_pool1d", (1, 1, 2 * 65537), {"output_size": 65537}),
     "side by side": ("pool2d", (1, 37, 43, 44), {"kernel_size": 3}),
     "columns": ("pool2d", (1, 70, 17, 60), {"kernel_size": 5, "stride": 1, "padding": 2}),
     "columns of volumes": (

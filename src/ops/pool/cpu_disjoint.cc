@@ -53,6 +53,8 @@ struct Task {
   std::array<uint16_t*, 2> data;
   int64_t winners;
   bool backward;
+  int64_t row_length;
+  int64_t lanes;
 
   void prefetch(const Tiling<2>::Tile& tile, Prefetcher& ahead) const {
     Loop<2> windows = tile.loop;
@@ -62,16 +64,14 @@ struct Task {
     if (winners != 0) ahead.add(tile.loop, kSmall, data[kSmall] + tile.offsets[kSmall] + winners);
   }
 
-  // Each has whole rows, whose axis is `row`.
-  void run(Tiling<2>::Tile tile, int64_t lanes, Prefetcher& ahead) const {
+  void run(Tiling<2>::Tile tile, Prefetcher& ahead) const {
     const Side from = backward ? kSmall : kLarge;
     const Side to = backward ? kLarge : kSmall;
     Loop<2>::Axis row = tile.loop.pop_back();
-    if (row.length < lanes) {  // The end of a long row, which can overlap the tile before it.
-      for (const Side side : {from, to})
-        tile.offsets[side] -= (lanes - row.length) * row.stride[side];
-      row.length = lanes;
-    }
+    // An end of a row that is shorter than a vector goes with the tile before it.
+    const int64_t rest = row_length - tile.begin[tile.loop.rank()] - row.length;
+    if (row.length < lanes) return;
+    if (rest < lanes) row.length += rest;
     const auto take_steps = [&] {
       const Loop<2>::Axis axis = tile.loop.rank() > 0 ? tile.loop.pop_back() : Loop<2>::Axis{1, {}};
       return Steps{axis.length, axis.stride[from], axis.stride[to]};
@@ -131,7 +131,9 @@ bool pool_disjoint(const Gather& gather, const PoolArrays& arrays) {
             {},
             {halves(small.data), halves(large.data)},
             arrays.winners ? halves(arrays.winners->data) - halves(small.data) : 0,
-            gather.backward};
+            gather.backward,
+            row.length,
+            simd->lanes};
   for (int a = 0; a < 3; ++a) task.taps[a] = {(*size)[a], {0, large.strides[2 + a]}};
 
   const Tiling tiles(outputs, kTileElements / std::ssize(offsets));
@@ -142,7 +144,7 @@ bool pool_disjoint(const Gather& gather, const PoolArrays& arrays) {
                  for (int64_t i = begin; i < end; ++i) {
                    ahead.restart();
                    if (i + 1 < end) task.prefetch(tiles[i + 1], ahead);
-                   task.run(tiles[i], simd->lanes, ahead);
+                   task.run(tiles[i], ahead);
                  }
                });
   if (gather.backward) clear_unread(plan, *size, *arrays.out);

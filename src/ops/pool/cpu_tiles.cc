@@ -296,23 +296,25 @@ bool suits_stencils(const Gather& gather, const Workload& work, int64_t lanes) {
   return (by_columns || work.overlap() <= (is_max ? 10 : 32)) && has_small_denominators(gather);
 }
 
-// Whether the sources of even one result would take far more scratch than they are worth. Where
-// windows overlap much, the plain kernels would take far more time instead.
+// Whether even one result would take far more scratch than it is worth.
 bool needs_too_much_scratch(const Gather& gather, const Workload& work, const ConstView& in,
                             int64_t lanes) {
   constexpr double kMostBytes = 32 << 20;
-  const Index3 hull{gather[0].most_hull(1), gather[1].most_hull(1), gather[2].most_hull(1)};
-  const bool in_place = in.strides[1] == 1 && in.shape[1] >= lanes;
-  const double staged = in_place ? 0 : 2 * product_of(hull);
-  double scattered = 2;
+  const bool scatters = gather.kind == PoolKind::kMax && gather.backward;
+  // Where windows overlap much, the plain kernels would take far more time instead.
+  if (work.overlap() > 64 && !scatters) return false;
+  Index3 hull{};
+  Index3 windows{};  // Of those sources, backward.
   for (int a = 0; a < 3; ++a) {
-    scattered *= static_cast<double>(GatherAxis(gather.plan.axes[a], false).most_hull(hull[a]));
+    hull[a] = gather[a].most_hull(1);
+    windows[a] = GatherAxis(gather.plan.axes[a], false).most_hull(hull[a]);
   }
-  const double swept = suits_stencils(gather, work, lanes) ? 0
-                       : gather.kind == PoolKind::kMax && gather.backward
-                           ? 16 * scattered
-                           : 32 * static_cast<double>(std::ranges::max(hull));
-  return (staged + swept) * static_cast<double>(lanes) > kMostBytes && work.overlap() <= 64;
+  const bool in_place = in.strides[1] == 1 && in.shape[1] >= lanes;
+  double bytes = in_place ? 0 : 2 * product_of(hull);
+  if (!suits_stencils(gather, work, lanes)) {
+    bytes += 32 * (scatters ? product_of(windows) : static_cast<double>(std::ranges::max(hull)));
+  }
+  return bytes * static_cast<double>(lanes) > kMostBytes;
 }
 
 bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
