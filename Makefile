@@ -28,27 +28,39 @@ SANITIZER_TOOLS ?= memcheck racecheck synccheck
 # Without PyTorch's pool, each array is an allocation whose ends the tool knows.
 UNDER_SANITIZER := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1
 
-# PyTorch and Paddle do not share a process. $(1) selects tests by their marks.
-define python_tests
-	$(PYTEST) -m '$(1)' --ignore-glob='*/test_*paddle*.py'
-	$(PYTEST) -m '$(1)' $(PADDLE_TESTS)
-	$(UNDER_ASAN) $(PYTEST) -m '$(1)' --capture=sys tests/cuda
-endef
+# Each is a process of its own, as PyTorch and Paddle need, and two run at a time. Threads that
+# spin would take the core from the other.
+SUITES := suite-core suite-torch suite-paddle suite-emulated suite-cpp
+RUN_SUITES := OMP_WAIT_POLICY=passive $(MAKE) -k -j2 --output-sync --no-print-directory $(SUITES)
+MARKS := not full
 
 .PHONY: demo test test-full bench build lint format sanitize clean
-.PHONY: test-cuda bench-cuda build-cuda highway
+.PHONY: $(SUITES) test-cuda bench-cuda build-cuda highway
 
 demo: build
 	$(BIN)/python examples/demo.py
 
 test: lint
-	ctest --test-dir $(BUILD) --output-on-failure
-	$(call python_tests,not full)
+	$(RUN_SUITES)
 
 test-full: CUDA_ARCHITECTURES := 80-real;90
 test-full: lint sanitize
+	$(RUN_SUITES) MARKS=
+
+suite-core:
+	$(PYTEST) -m '$(MARKS)' --ignore-glob='*/test_*paddle*.py' --ignore-glob='*/test_torch*.py'
+
+suite-torch:
+	$(PYTEST) -m '$(MARKS)' tests/python/test_torch*.py
+
+suite-paddle:
+	$(PYTEST) -m '$(MARKS)' $(PADDLE_TESTS)
+
+suite-emulated:
+	$(UNDER_ASAN) $(PYTEST) -m '$(MARKS)' --capture=sys tests/cuda
+
+suite-cpp:
 	ctest --test-dir $(BUILD) --output-on-failure
-	$(call python_tests,)
 
 # Without these, large results would measure the allocator's page faults.
 bench: build $(VENV)/.test
@@ -63,7 +75,7 @@ build: $(VENV)/.demo
 
 lint: build $(VENV)/.test
 	@scripts/apt-install $(LINT_PACKAGES)
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy

@@ -1,7 +1,7 @@
 """Runs clang-tidy on each source of a build, skipping those unchanged since they last passed.
 
-A SIMD source is checked for its widest and its narrowest targets, which between them take every
-branch of the preprocessor. A CUDA source is checked as the emulator compiles it, as plain C++.
+A SIMD source is checked for its widest target, and for the others too if it has branches of the
+preprocessor. A CUDA source is checked as the emulator compiles it, as plain C++.
 """
 
 import importlib.util
@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples", "scripts")]
-SKIPPED_TARGETS = ("halfulp_avx2.dir", "halfulp_cuda.dir")
+NARROW_TARGETS = ("halfulp_avx2.dir", "halfulp_sse4.dir")
 GCC_ONLY = ("-mtune-ctrl", "-fpeel-loops", "-fsanitize")
 
 
@@ -28,7 +28,7 @@ def tidy(build: Path, entry: dict[str, str]) -> bool:
     if passed.exists() and passed.stat().st_mtime > newest:
         return True
     passed.parent.mkdir(exist_ok=True)
-    for_clang = " ".join(word for word in words if not word.startswith(GCC_ONLY))
+    for_clang = " ".join(word for word in words if not word.strip('"').startswith(GCC_ONLY))
     (passed.parent / "compile_commands.json").write_text(
         json.dumps([entry | {"command": for_clang}])
     )
@@ -39,6 +39,13 @@ def tidy(build: Path, entry: dict[str, str]) -> bool:
     else:
         print(result.stdout, result.stderr, flush=True)
     return result.returncode == 0
+
+
+def is_checked(entry: dict[str, str]) -> bool:
+    source, command = Path(entry["file"]), entry["command"]
+    if any(target in command for target in NARROW_TARGETS):
+        return "\n#if" in source.read_text()
+    return "halfulp_cuda.dir" not in command and any(map(source.is_relative_to, CHECKED))
 
 
 def bench_entries(build: Path) -> list[dict[str, str]]:
@@ -56,12 +63,8 @@ def bench_entries(build: Path) -> list[dict[str, str]]:
 
 def main() -> int:
     build = Path(sys.argv[1])
-    entries = [
-        entry
-        for entry in json.loads((build / "compile_commands.json").read_text())
-        if any(Path(entry["file"]).is_relative_to(folder) for folder in CHECKED)
-        and not any(target in entry["command"] for target in SKIPPED_TARGETS)
-    ] + bench_entries(build)
+    entries = json.loads((build / "compile_commands.json").read_text())
+    entries = [*filter(is_checked, entries), *bench_entries(build)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda entry: tidy(build, entry), entries))
     print(f"clang-tidy: {results.count(False)} of {len(results)} sources have findings")
