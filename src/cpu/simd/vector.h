@@ -61,8 +61,10 @@ HWY_INLINE Mask greater(Keys a, Keys b) { return hn::RebindMask(kU16, hn::Gt(a, 
 // Bit i is set if lane i of the mask is.
 template <class D>
 HWY_INLINE uint64_t lane_bits(D d, hn::Mask<D> mask) {
-  uint64_t bits = 0;
+  hwy::UnsignedFromSize<(hn::MaxLanes(D()) + 7) / 8> bits = 0;
   hn::StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
+  // Or GCC 12 may spill an AVX-512 mask at its own width, and read it back at 64 bits.
+  asm("" : "+r"(bits));
   return bits;
 }
 
