@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from halfulp.testing import assert_correct, from_torch
 from halfulp.torch import counts, disable, enable, enabled
@@ -270,3 +272,39 @@ def test_two_processes_average_their_gradients(tmp_path):
     finally:
         for worker in workers:
             worker.kill()
+
+
+SAVING_CALLS = {
+    "avg": lambda x: F.avg_pool2d(x, 3, 1, 1),
+    "adaptive avg": lambda x: F.adaptive_avg_pool2d(x, 4),
+    "adaptive max": lambda x: F.adaptive_max_pool2d(x, 4),
+    "reflect": lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
+}
+
+
+@pytest.mark.parametrize("call", SAVING_CALLS.values(), ids=SAVING_CALLS)
+def test_a_checkpoint_may_be_repeated_outside_a_mode(call):
+    enable()
+    x = sample((1, 2, 6, 6)).requires_grad_()
+    (expected,) = torch.autograd.grad(call(x).relu().sum(), x)
+    with FlopCounterMode(display=False):
+        y = checkpoint(lambda x: call(x).relu(), x, use_reentrant=False)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], expected)
+
+
+@pytest.mark.parametrize("call", SAVING_CALLS.values(), ids=SAVING_CALLS)
+def test_a_constant_gradient_has_a_zero_derivative_under_a_mode(call):
+    enable()
+    x = sample((1, 2, 6, 6)).requires_grad_()
+    with FlopCounterMode(display=False):
+        (dx,) = torch.autograd.grad(call(x * 1).sum(), x, create_graph=True)
+        (second,) = torch.autograd.grad(dx.square().sum(), x, materialize_grads=True)
+    assert not second.any()
+
+
+@pytest.mark.parametrize("call", [lambda x: F.pad(x, (1, 1)), nn.AdaptiveAvgPool2d(1)])
+def test_ops_that_save_nothing_go_backward_twice(call):
+    enable()
+    x = sample((1, 2, 6, 6)).requires_grad_()
+    y = call(x)
+    assert torch.equal(*(torch.autograd.grad(y.sum(), x)[0] for _ in range(2)))

@@ -12,7 +12,7 @@ import torch
 
 from .._kernels import ALLCLOSE, ISCLOSE, KERNELS, Kernel
 from . import batching, derivatives, fake
-from .eager import run_plain
+from .eager import is_real, run_plain
 from .launch import CODES, launch
 from .library import LIBRARY, OPS, as_returned, dispatch, hide_from_dynamo, split
 
@@ -31,7 +31,8 @@ def run_watched(
     if kernel.for_training and tensors[0].requires_grad and torch.is_grad_enabled():
         # The dtype of the winners of other windows depends on sizes that may be symbolic.
         sizes = parameters[1]
-        if len(sizes) > 0 and all([size <= _SMALL_KERNEL for size in sizes]):  # noqa: C419
+        is_small = len(sizes) > 0 and all([size <= _SMALL_KERNEL for size in sizes])  # noqa: C419
+        if is_small or is_real(tensors[0]):
             kernel = kernel.for_training
     return dispatch(kernel, tensors, parameters, order)
 
@@ -48,7 +49,12 @@ def run(
         results = run_plain(kernel, tensors, parameters, order, keeps_x)
         if results is not None:
             return results
-    return run_watched(kernel, tensors, parameters, order)
+    # A checkpoint may repeat a call by the other route, so both must save the same tensors.
+    derivatives.thread.keeps_x = keeps_x
+    try:
+        return run_watched(kernel, tensors, parameters, order)
+    finally:
+        derivatives.thread.keeps_x = False
 
 
 @hide_from_dynamo

@@ -6,6 +6,7 @@ with x.
 """
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,10 +22,20 @@ from .library import OPS, as_tuple, dispatch
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
+class _Thread(threading.local):
+    keeps_x = False  # Of the call that is on its way through the dispatcher.
+
+
+thread = _Thread()
+
+
 def save(
     ctx: Any, kernel: Kernel, tensors: Sequence[Any], results: Sequence[Any], keeps_x: bool = False
 ) -> None:
     """Saves x or None, and then what the backward kernel takes."""
+    ctx.has_saved = bool(kernel.saves or keeps_x)
+    if not ctx.has_saved:
+        return
     x = tensors[0] if keeps_x or kernel.family == "max_pool" else None
     if kernel.saves:
         (position,) = kernel.saves
@@ -32,6 +43,11 @@ def save(
     else:
         ctx.save_for_backward(x)
     ctx.set_materialize_grads(False)  # Or integer results would get tensors of zeros.
+
+
+def restore(ctx: Any) -> Sequence[Any]:
+    """A second backward pass may not ask for `saved_tensors`, even if there are none."""
+    return ctx.saved_tensors if ctx.has_saved else (None,)
 
 
 def gradient(
@@ -106,15 +122,19 @@ class HalfulpOp(_Recorded):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *tensors: Any) -> tuple[Any, ...]:
         results = _Recorded._results(ctx, call, tensors)
-        save(ctx, call[0], tensors, results)
+        save(ctx, call[0], tensors, results, thread.keeps_x)
+        ctx.set_materialize_grads(False)
         return results
 
     @staticmethod
     def backward(ctx: Any, dy: Any, *_: Any) -> tuple[Any, ...]:
         dx = None
         if dy is not None:
-            x, *saved = ctx.saved_tensors
+            x, *saved = restore(ctx)
             dx = gradient(dispatch, ctx.call, dy, x, saved)
+            is_cut_off = x is not None and torch.is_grad_enabled() and not dx.requires_grad
+            if is_cut_off and not torch._C._are_functorch_transforms_active():
+                dx = torch.where(dx.new_ones((), dtype=torch.bool), dx, x)  # As in `eager`.
         return None, dx, *[None] * (len(ctx.call[0].arrays) - 1)
 
     @staticmethod

@@ -23,6 +23,13 @@ from .library import dispatch
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
+def is_real(tensor: Any) -> bool:
+    """Whether it is certain that its sizes are not symbolic."""
+    return type(tensor) in _PLAIN_TYPES and not (
+        is_dynamo_compiling() or _are_functorch_transforms_active()
+    )
+
+
 def run_plain(
     kernel: Kernel,
     tensors: Sequence[Any],
@@ -86,15 +93,14 @@ class Halfulp(torch.autograd.Function):
         kernel, tensors, described, parameters, order, keeps_x = call
         results = kernel.native(allocator(x, order), *described, *parameters)
         ctx.call = kernel, described[0][2:4], parameters, order
-        if kernel.saves or keeps_x:
-            derivatives.save(ctx, kernel, tensors, results, keeps_x)
+        derivatives.save(ctx, kernel, tensors, results, keeps_x)
         return tuple(results[: kernel.visible])
 
     @staticmethod
     def backward(ctx: Any, dy: Any, *_: Any) -> tuple[Any, None]:
         if dy is None:
             return None, None
-        x, *saved = ctx.saved_tensors or (None,)
+        x, *saved = derivatives.restore(ctx)
         dx = derivatives.gradient(_run, ctx.call, dy, x, saved)
         if is_grad_enabled() and not dx.requires_grad:
             # PyTorch's own gradients depend on x in form, so their derivative is zero and not an
