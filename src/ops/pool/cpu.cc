@@ -4,6 +4,7 @@
 #include "core/layout.h"
 #include "cpu/copy.h"
 #include "cpu/scratch.h"
+#include "cpu/target.h"
 #include "ops/pool/cpu_disjoint.h"
 #include "ops/pool/cpu_plain.h"
 #include "ops/pool/cpu_sparse.h"
@@ -28,13 +29,13 @@ AnyView part_of(AnyView view, const Slab& slab) {
   return view;
 }
 
-// Whether the plain kernels would be done before the others were set up.
-bool is_tiny(const PoolPlan& plan, const ConstView& x) {
+// Whether there are only the plain kernels, or they would be done before the others were set up.
+bool suits_plain(const PoolPlan& plan, const ConstView& x) {
   constexpr double kMostTerms = 48;
   auto terms = static_cast<double>(x.shape[0] * x.shape[1]);
   for (const PoolAxis& axis : plan.axes)
     terms *= static_cast<double>(axis.outputs) * static_cast<double>(axis.most_taps());
-  return terms <= kMostTerms;
+  return current_target() == Target::scalar || terms <= kMostTerms;
 }
 
 bool pool_in_vectors(const Gather& gather, const PoolArrays& arrays) {
@@ -90,7 +91,7 @@ bool spread_global_average(const PoolPlan& plan, const ConstView& dy, const View
 }  // namespace
 
 void avg_pool(const PoolPlan& plan, const ConstView& x, const View& y, const Context& /*context*/) {
-  if (is_tiny(plan, x)) return plain_avg_pool(plan, x, y);
+  if (suits_plain(plan, x)) return plain_avg_pool(plan, x, y);
   if (wide_avg_pool(plan, x, y)) return;
   if (!pool_in_vectors({plan, PoolKind::kAverage, false}, {x, y})) plain_avg_pool(plan, x, y);
 }
@@ -105,7 +106,7 @@ void avg_pool_backward(const PoolPlan& plan, const ConstView& dy, const View& dx
 
 void max_pool(const PoolPlan& plan, const ConstView& x, const std::optional<View>& y,
               const MaxPoolPositions& positions, const Context& /*context*/) {
-  if (is_tiny(plan, x)) return plain_max_pool(plan, x, y, positions);
+  if (suits_plain(plan, x)) return plain_max_pool(plan, x, y, positions);
   if (wide_max_pool(plan, x, y, positions)) return;
   if (!pool_in_vectors({plan, PoolKind::kMax, false},
                        {x, y, positions.winners, positions.indices})) {
