@@ -4,6 +4,7 @@ import faulthandler
 import multiprocessing
 import resource
 import signal
+import sys
 import tempfile
 from operator import attrgetter
 from pathlib import Path
@@ -83,12 +84,15 @@ def assert_right(result, op, args):
 
 def _work(trials, at, log):
     faulthandler.disable()
+    if "torch" in sys.modules:  # PyTorch's own ops would wait for threads that a fork has lost.
+        sys.modules["torch"].set_num_threads(1)
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + SPARE_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     while at.value < len(trials):
         label, trial = trials[at.value]
         signal.setitimer(signal.ITIMER_VIRTUAL, 10 * SECONDS_A_CALL)  # For the oracle.
+        signal.alarm(120)  # A call that is blocked takes none of the processor's time.
         try:
             trial()
         except Exception as error:
