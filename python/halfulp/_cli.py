@@ -2,21 +2,41 @@
 
 import argparse
 import importlib.util
-from collections.abc import Sequence
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import halfulp
 from halfulp import _native
 
 _TESTING_EXTRA = ("gmpy2", "rich", "matplotlib")
-_INTERRUPTED = 130
+_ENDED_BY = 128  # Plus a signal's number, as a shell reports it.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
-    parser = argparse.ArgumentParser("halfulp", description="Exactly rounded half-precision ops.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="print the version, SIMD targets, threads and supported ops")
+    options = parser().parse_args(argv)
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _ENDED_BY + signal.SIGINT
+    except BrokenPipeError:  # As after `| head`. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _ENDED_BY + signal.SIGPIPE
+    return status
+
+
+def parser() -> argparse.ArgumentParser:
+    whole = argparse.ArgumentParser("halfulp", description="Exactly rounded half-precision ops.")
+    commands = whole.add_subparsers(dest="command", required=True)
+    info = commands.add_parser(
+        "info", help="print the version, SIMD targets, threads and supported ops"
+    )
+    info.set_defaults(run=lambda options: _run_info(info.error))
     audit = commands.add_parser(
         "audit",
         help="check a framework's own float16 and bfloat16 kernels",
@@ -24,19 +44,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Exit status: 1 if a kernel is below the level, 2 if the audit cannot start.",
     )
     _add_audit_options(audit)
-    options = parser.parse_args(argv)
-    if options.command == "info":
-        print(_info())
-        return 0
+    audit.set_defaults(run=lambda options: _run_audit(options, audit.error))
+    return whole
 
+
+def _run_info(refuse: Callable[[str], NoReturn]) -> int:
+    try:
+        print(_info())
+    except ValueError as error:  # From HALFULP_CPU_TARGET.
+        refuse(str(error).removeprefix("halfulp: "))
+    return 0
+
+
+def _run_audit(options: argparse.Namespace, refuse: Callable[[str], NoReturn]) -> int:
     if not all(map(importlib.util.find_spec, _TESTING_EXTRA)):
-        audit.error('the testing extra is missing; install it with: pip install "halfulp[testing]"')
+        refuse('the testing extra is missing; install it with: pip install "halfulp[testing]"')
     from .testing._audit import command
 
-    try:
-        return command.run(options, audit.error)
-    except KeyboardInterrupt:
-        return _INTERRUPTED
+    return command.run(options, refuse)
 
 
 def _add_audit_options(parser: argparse.ArgumentParser) -> None:

@@ -47,7 +47,10 @@ def run(options: Namespace, refuse: Callable[[str], NoReturn]) -> int:
         options.json.write_text(json.dumps(document, indent=2) + "\n")
     if options.plot:
         plot([document], options.plot)
-    Console(width=None if Console().is_terminal else _WIDTH_IN_A_FILE).print(table(document))
+    console = Console(width=None if Console().is_terminal else _WIDTH_IN_A_FILE)
+    with console.capture() as text:  # On a closed pipe rich exits with 1, which is a verdict here.
+        console.print(table(document))
+    print(text.get(), end="")
     return int(not all(meets(row["verdict"], options.level) for row in document["results"]))
 
 
