@@ -104,7 +104,7 @@ def check(
     with np.errstate(all="ignore"):  # the cases overflow and make NaN on purpose
         forward = examine("forward")
         backward = examine("backward") if has_gradient and len(subject.directions) > 1 else None
-    return Report(subject.name, name, level, forward, backward)
+    return Report(op=subject.name, dtype=name, level=level, forward=forward, backward=backward)
 
 
 def assert_correct(op: str | Reference, fn: Callable[..., Any], **options: Any) -> Report:

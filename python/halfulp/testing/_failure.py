@@ -20,7 +20,9 @@ def describe(
     """`call` is the check's arguments as code, less those in `drawing`, which pick its cases."""
     snippet = _snippet(trial.case, call, drawing)
     if trial.breach:
-        return Failure(trial.case, str(trial.breach), None, cause, snippet)
+        return Failure(
+            case=trial.case, detail=str(trial.breach), ulps=None, cause=cause, snippet=snippet
+        )
 
     bad, errors = trial.bad(level), trial.ulps()
     worst = np.where(bad, np.nan_to_num(errors, nan=np.inf), -1).argmax()
@@ -32,7 +34,7 @@ def describe(
         detail += f" ({ulps} ulp{'s' * (ulps != 1)} off)"
     if index:
         detail += f" at {index}" + " of the indices" * (trial.got.dtype.kind == "i")
-    return Failure(trial.case, detail, ulps, cause, snippet)
+    return Failure(case=trial.case, detail=detail, ulps=ulps, cause=cause, snippet=snippet)
 
 
 def _listed(x: Array) -> Any:

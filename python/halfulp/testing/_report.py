@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ._case import Case
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Failure:
     """The smallest failing case found.
 
@@ -25,7 +25,7 @@ class Failure:
     snippet: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     """The findings in one direction.
 
@@ -52,7 +52,7 @@ class Outcome:
     failure: Failure | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """The result of `check`. `str(report)` explains it, and its truth value is `passed`.
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._arguments import flag
+from .. import _arguments
 from . import _hooks
 
 __all__ = ["Counts", "counts", "disable", "enable", "enabled"]
@@ -24,7 +24,7 @@ def enable(*, cuda: bool = False) -> None:
     Args:
         cuda: Whether to take calls on CUDA tensors too.
     """
-    _hooks.set_devices(("cpu", "cuda") if flag("enable", "cuda", cuda) else ("cpu",))
+    _hooks.set_devices(("cpu", "cuda") if _arguments.flag("enable", "cuda", cuda) else ("cpu",))
 
 
 def disable() -> None:
@@ -61,7 +61,7 @@ def counts(*, reset: bool = False) -> Counts:
         reset: Whether to start again from zero.
     """
     result = Counts(Counter(), Counter())
-    for (op, reason), count in _hooks.tally(flag("counts", "reset", reset)).items():
+    for (op, reason), count in _hooks.tally(_arguments.flag("counts", "reset", reset)).items():
         if reason is None:
             result.taken[op] += count
         else:

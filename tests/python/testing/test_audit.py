@@ -14,10 +14,13 @@ import halfulp
 from halfulp._cli import main
 from halfulp.testing import _frameworks, _oracle
 from halfulp.testing._audit import subjects
+from halfulp.testing._audit.plot import plot
 from halfulp.testing._audit.run import audit
+from halfulp.testing._audit.table import table
 from halfulp.testing._audit.worker import Worker, WorkerLostError
 from halfulp.testing._kernel import Kernel
 from halfulp.testing._ops import OPS
+from public_api import RELEASED
 
 
 def crash(*inputs, **args):
@@ -40,8 +43,13 @@ def shaky_kernel(op, device):
 SHAKY = subjects.Subject("halfulp", {}, shaky_kernel)
 
 
-def test_a_crash_is_a_finding_and_the_audit_goes_on():
-    rows = audit(SHAKY, ["frame", "eye"], ["float16"], device="cpu", seed=0)["results"]
+@pytest.fixture(scope="module")
+def fresh():
+    return audit(SHAKY, ["frame", "eye"], ["float16"], device="cpu", seed=0)
+
+
+def test_a_crash_is_a_finding_and_the_audit_goes_on(fresh):
+    rows = fresh["results"]
     assert [(row["op"], row["direction"], row["verdict"], row["cause"]) for row in rows] == [
         ("frame", "forward", "wrong", "crashes (Killed)"),
         ("frame", "backward", "missing", None),
@@ -87,6 +95,23 @@ def test_table_json_and_plot(tmp_path, capsys):
     }
 
 
+def shape_of(document):
+    """Each key, by its path, with the type of its value."""
+    if not isinstance(document, dict | list):
+        return set() if document is None else {(type(document).__name__,)}
+    items = document.items() if isinstance(document, dict) else [("", it) for it in document]
+    return {(key, *rest) for key, value in items for rest in {(), *shape_of(value)}}
+
+
+def test_a_stored_audit_of_the_first_format_still_opens(fresh, tmp_path):
+    stored = json.loads((RELEASED / "audit.json").read_text())
+    plot([stored], tmp_path / "audit.png")
+    assert image.imread(tmp_path / "audit.png").std() > 0
+    assert table(stored).caption == "1 rounded, 1 fp32, 1 wrong, 2 missing"
+    assert shape_of(stored) <= shape_of(fresh)
+    assert fresh["format_version"] == stored["format_version"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -124,6 +149,26 @@ def test_info():
     ).stdout
     for fact in (halfulp.__version__, *halfulp.cpu_targets(), "threads: 3", "lgamma", "bfloat16"):
         assert fact in text
+
+
+def test_info_with_an_unknown_target():
+    environment = os.environ | {"HALFULP_CPU_TARGET": "mmx"}
+    command = [sys.executable, "-m", "halfulp", "info"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert "halfulp info: error: HALFULP_CPU_TARGET must be one of" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "words", ["info", pytest.param("audit halfulp --op eye", marks=pytest.mark.full)]
+)
+def test_a_closed_pipe_ends_it_quietly(words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "halfulp", *words.split()]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (result.returncode, result.stderr.strip()) == (128 + signal.SIGPIPE, "")
 
 
 @pytest.mark.full
