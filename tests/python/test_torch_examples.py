@@ -1,17 +1,22 @@
-"""The example models run in their small form, with every pool on halfulp."""
+"""The example models in their small form, the manual's samples and the released names."""
 
 import importlib
 import re
-from pathlib import Path
 
 import pytest
+
+import halfulp.torch
+import manual
+from public_api import assert_as_released
+
+SESSIONS = manual.python_sessions(with_paddle=False)
 
 
 @pytest.mark.parametrize(
     ("name", "pools"), [("torch_resnet", 2), ("torch_inception", 7), ("torch_video", 4)]
 )
 def test_model(name, pools, capsys, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples" / "models")
+    monkeypatch.syspath_prepend(manual.ROOT / "examples" / "models")
     importlib.import_module(name).main(small=True, rounds=1)
     output = capsys.readouterr().out
     assert f"took {pools} calls, and passed on 0" in output
@@ -19,3 +24,15 @@ def test_model(name, pools, capsys, monkeypatch):
     off, on = map(float, re.search(r"pools' gradients\W+(\S+)\W+(\S+)", output).groups())
     assert on < off
     assert on <= 2**-8  # One rounding to bfloat16.
+
+
+@pytest.mark.parametrize("page", SESSIONS)
+def test_the_manuals_samples(page):
+    try:
+        manual.run(SESSIONS[page])
+    finally:
+        halfulp.torch.disable()
+
+
+def test_nothing_released_has_changed():
+    assert_as_released("torch")

@@ -1,6 +1,5 @@
-"""Ops defined by a float64 reference, and the examples and docs that show them."""
+"""Ops defined by a float64 reference, and the examples that show them."""
 
-import re
 import runpy
 
 import numpy as np
@@ -28,15 +27,6 @@ def test_cpp_kernel_example(capsys):
     honest, truncating = sections("cpp_kernel.py", capsys)
     assert "mean in bfloat16 passed" in honest
     assert "Likely cause: truncates" in truncating
-
-
-def test_samples_in_the_docs_run():
-    text = (ROOT / "docs" / "testing.md").read_text()
-    samples = [it for it in re.findall(r"```python\n(.*?)```", text, re.S) if "paddle" not in it]
-    assert samples
-    scope = {}
-    for sample in samples:
-        exec(sample, scope)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
