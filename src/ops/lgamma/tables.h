@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -18,17 +20,23 @@ namespace halfulp {
 
 inline constexpr int kHalfValues = 1 << 16;
 
+// A child that is forked while another thread fills a table would wait for ever on a local static's
+// lock. glibc's pthread_once starts afresh there.
+template <class Table>
+const Table& filled_once() {
+  static constinit Table table{};
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] { table.fill(); });
+  return table;
+}
+
 template <Half F>
 struct LgammaTable {
   std::array<uint16_t, kHalfValues> values;
 
-  static const LgammaTable& get() {
-    static const LgammaTable table;
-    return table;
-  }
+  static const LgammaTable& get() { return filled_once<LgammaTable>(); }
 
- private:
-  LgammaTable() {
+  void fill() {
     for (int x = 0; x < kHalfValues; ++x) values[x] = from_double<F>(log_gamma(to_double<F>(x)));
   }
 };
@@ -39,17 +47,13 @@ struct DigammaTable {
   // For the vector kernels. NaN where the value is finite but too large for a float.
   std::array<float, kHalfValues> rough;
 
-  static const DigammaTable& get() {
-    static const DigammaTable table;
-    return table;
-  }
+  static const DigammaTable& get() { return filled_once<DigammaTable>(); }
 
   [[nodiscard]] uint16_t gradient(uint16_t dy, uint16_t x) const {
     return from_double<F>(to_double<F>(dy) * values[x]);
   }
 
- private:
-  DigammaTable() {
+  void fill() {
     using Limits = std::numeric_limits<float>;
     for (int x = 0; x < kHalfValues; ++x) {
       values[x] = digamma(to_double<F>(x));
