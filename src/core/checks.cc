@@ -64,14 +64,17 @@ void Checks::shape(const char* name, const Dims& shape, int element_size) const 
 
 void Checks::input(const char* name, const ConstView& view) const {
   if (!is_any_dtype(view.dtype)) fail<TypeError>(name, " has no valid dtype");
-  shape(name, view.shape, size_of(view.dtype));
+  const bool is_gpu = view.device.type == DeviceType::kCuda && view.device.index >= 0;
+  if (!is_gpu && view.device != Device{}) fail(name, " has no valid device");
+  const int size = size_of(view.dtype);
+  shape(name, view.shape, size);
   if (view.strides.size() != view.shape.size()) {
     fail(name, " must have a stride for each axis, got ", view.strides, " for ", view.shape);
   }
   if (element_count(view.shape) == 0) return;
   if (view.data == nullptr) fail(name, " has elements, so its data must not be null");
-  if (reinterpret_cast<uintptr_t>(view.data) % size_of(view.dtype) != 0) {
-    fail(name, " must be aligned to ", size_of(view.dtype), " bytes, got address ", view.data);
+  if ((reinterpret_cast<uintptr_t>(view.data) & (size - 1)) != 0) {
+    fail(name, " must be aligned to ", size, " bytes, got address ", view.data);
   }
   const Addresses span = addresses_of(view);
   if (span.begin < 0 || span.end > UINTPTR_MAX) {

@@ -26,10 +26,20 @@ constexpr std::array<DTypeInfo, kDTypeCount> kDTypes{{
     {"uint64", 8},
 }};
 
+const DTypeInfo& info_of(DType dtype) {
+  if (!is_any_dtype(dtype)) [[unlikely]]
+    throw TypeError("halfulp: the dtype is not valid");
+  return kDTypes[static_cast<size_t>(dtype)];
+}
+
 }  // namespace
 
-int size_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).size; }
-const char* name_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).name; }
-const char* name_of(DeviceType type) { return type == DeviceType::kCpu ? "cpu" : "cuda"; }
+int size_of(DType dtype) { return info_of(dtype).size; }
+const char* name_of(DType dtype) { return info_of(dtype).name; }
+
+const char* name_of(DeviceType type) {
+  if (type > DeviceType::kCuda) throw ValueError("halfulp: the device type is not valid");
+  return type == DeviceType::kCpu ? "cpu" : "cuda";
+}
 
 }  // namespace halfulp

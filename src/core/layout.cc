@@ -41,9 +41,19 @@ Dims dense_strides(const Dims& shape, const AxisOrder& order) {
   return strides;
 }
 
+bool is_contiguous(const Dims& shape, const Dims& strides) {
+  uint64_t stride = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    if (strides[axis] != static_cast<int64_t>(stride)) return false;
+    stride *= std::max<int64_t>(shape[axis], 1);
+  }
+  return true;
+}
+
 }  // namespace
 
 bool is_dense(const Dims& shape, const Dims& strides) {
+  if (is_contiguous(shape, strides)) return true;  // Spares most calls the sorting.
   const Dims dense = dense_strides(shape, memory_order(shape, strides));
   for (int axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && strides[axis] != dense[axis]) return false;
