@@ -4,6 +4,7 @@ project(halfulp VERSION 0.1.0 LANGUAGES CXX)
 option(HALFULP_BUILD_TESTS "Build the C++ tests" OFF)
 option(HALFULP_WERROR "Treat warnings as errors" OFF)
 set(HALFULP_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if there is an nvcc")
+set(HALFULP_CPU_TARGETS all CACHE STRING "SIMD targets to build: all, or some, as avx2;sse4")
 set(HALFULP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -42,37 +43,7 @@ add_library(halfulp_common OBJECT ${sources})
 target_link_libraries(halfulp_common PRIVATE halfulp_internal OpenMP::OpenMP_CXX)
 set(objects $<TARGET_OBJECTS:halfulp_common>)
 
-# Our name and Highway's for each target in src/cpu/target.h. Pragmas enable their instructions,
-# never flags, which would also reach inline functions that other files share.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(simd_targets avx512_vbmi2 avx512 avx2 sse4)
-  set(highway_targets HWY_AVX3_DL HWY_AVX3 HWY_AVX2 HWY_SSE4)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  set(simd_targets neon)
-  set(highway_targets HWY_NEON)
-endif()
-foreach(target highway_target IN ZIP_LISTS simd_targets highway_targets)
-  set(target_sources ${simd_sources})
-  if(target STREQUAL "avx512_vbmi2")
-    list(FILTER target_sources INCLUDE REGEX "src/ops/masked_select/")
-  endif()
-  add_library(halfulp_${target} OBJECT ${target_sources})
-  target_link_libraries(halfulp_${target} PRIVATE halfulp_internal)
-  target_include_directories(halfulp_${target} SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
-  target_compile_definitions(halfulp_${target} PRIVATE
-    HALFULP_TARGET=${target} HWY_BASELINE_TARGETS=${highway_target} HWY_COMPILE_ONLY_STATIC
-    HWY_DISABLE_PCLMUL_AES)
-  # The sums round upward, so the compiler must not move a negation across a rounding.
-  # Its own vectoriser would only move the address arithmetic into vector registers.
-  target_compile_options(halfulp_${target} PRIVATE -frounding-math -fno-tree-vectorize)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT target STREQUAL "neon")
-    # Or GCC rebuilds vector constants from general registers in every round of a loop.
-    target_compile_options(halfulp_${target} PRIVATE -mtune-ctrl=^inter_unit_moves_to_vec)
-    # The rest of -O3 would only lengthen the build.
-    target_compile_options(halfulp_${target} PRIVATE "$<$<CONFIG:Release>:-O2;-fpeel-loops>")
-  endif()
-  list(APPEND objects $<TARGET_OBJECTS:halfulp_${target}>)
-endforeach()
+include(cmake/simd.cmake)
 
 set(with_cuda ${HALFULP_CUDA})
 if(HALFULP_CUDA STREQUAL "AUTO")
@@ -95,7 +66,7 @@ target_include_directories(halfulp PUBLIC
 target_compile_features(halfulp PUBLIC cxx_std_20)
 target_link_libraries(halfulp PRIVATE OpenMP::OpenMP_CXX ${cuda_runtime})
 
-if(SKBUILD)
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python/bindings)
 else()
   include(cmake/install.cmake)

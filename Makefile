@@ -19,8 +19,13 @@ PADDLE_TESTS = $(shell find tests/python -name 'test_*paddle*.py')
 # For the CUDA emulator. Python itself is not built with the sanitizer, and keeps memory at exit.
 UNDER_ASAN = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0
 
-GPU_BUILD := build/gpu
+CTEST := OMP_WAIT_POLICY=passive ctest --output-on-failure --test-dir
+CXX_TESTS := -DHALFULP_BUILD_TESTS=ON -DHALFULP_WERROR=ON -DHALFULP_CUDA=OFF
 HIGHWAY := build/highway
+ARM := $(abspath build/arm)
+FOR_ARM := cmake -G Ninja --toolchain $(abspath cmake/aarch64.cmake) -DCMAKE_INSTALL_MESSAGE=NEVER
+
+GPU_BUILD := build/gpu
 ON_GPU := PYTHONPATH=$(abspath $(GPU_BUILD))/site:$$PYTHONPATH PYTHONUNBUFFERED=1
 # The PTX test reads only the build of `make test`, which is not compressed.
 GPU_PYTEST := $(PYTHON) -m pytest -q --gpu --ignore tests/cuda/test_ptx.py
@@ -34,7 +39,7 @@ SUITES := suite-core suite-torch suite-paddle suite-emulated suite-cpp
 RUN_SUITES := OMP_WAIT_POLICY=passive $(MAKE) -k -j2 --output-sync --no-print-directory $(SUITES)
 MARKS := not full
 
-.PHONY: demo test test-full bench build lint format sanitize clean
+.PHONY: demo test test-full bench build lint format sanitize test-arm clean
 .PHONY: $(SUITES) test-cuda bench-cuda build-cuda highway
 
 demo: build
@@ -91,6 +96,15 @@ sanitize: $(VENV)/.base
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure
 
+# Debian has GoogleTest's sources, but its libraries only for this machine.
+test-arm: highway
+	@scripts/apt-install cmake ninja-build googletest g++-aarch64-linux-gnu qemu-user
+	$(FOR_ARM) -S /usr/src/googletest -B $(ARM)/gtest -DBUILD_GMOCK=OFF --install-prefix $(ARM)/gtest
+	cmake --build $(ARM)/gtest --target install
+	$(FOR_ARM) -B $(ARM) $(CXX_TESTS) -DGTest_ROOT=$(ARM)/gtest -DHWY_INCLUDE_DIR=$(HIGHWAY)
+	cmake --build $(ARM)
+	$(CTEST) $(ARM)
+
 # The three for a GPU download nothing: they use $(PYTHON) and the packages that it has.
 test-cuda: build-cuda
 	$(ON_GPU) $(GPU_PYTEST) tests/cuda
@@ -111,7 +125,7 @@ build-cuda:
 highway:
 	@scripts/apt-install libhwy-dev
 	mkdir -p $(HIGHWAY)
-	cp -r /usr/include/hwy $(HIGHWAY)
+	cp -ru /usr/include/hwy $(HIGHWAY)
 
 clean:
 	rm -rf build

@@ -12,7 +12,7 @@ namespace halfulp {
 HALFULP_API std::vector<std::string> cpu_targets();
 
 /// The target in use: the one that HALFULP_CPU_TARGET names at first use, or else the best. If
-/// that name is not in cpu_targets(), this throws ValueError, as do the ops that have SIMD kernels.
+/// that name is not in cpu_targets(), this throws ValueError, as does every op on the CPU.
 HALFULP_API std::string cpu_target();
 
 struct SupportedKernel {

@@ -21,7 +21,8 @@ constexpr std::array kNames{HALFULP_SIMD_TARGETS(HALFULP_NAME, ) "scalar"};
 #undef HALFULP_NAME
 
 // Highway's own detection lives in its shared library, which a wheel should not need.
-bool is_supported([[maybe_unused]] Target target) {
+bool is_supported(Target target) {
+  if (!is_built(target)) return false;
 #if defined(__x86_64__)
   __builtin_cpu_init();
   const bool sse4 = __builtin_cpu_supports("sse4.2");
@@ -51,17 +52,19 @@ Target target_named(std::string_view name) {
   Checks("halfulp").fail("HALFULP_CPU_TARGET must be one of ", choices, ", got '", name, "'");
 }
 
-std::atomic<Target>& chosen_target() {
-  static std::atomic<Target> target = [] {
-    const char* name = std::getenv("HALFULP_CPU_TARGET");
-    return target_named(name != nullptr ? name : "");
-  }();
-  return target;
-}
+// Not a local static, whose lock a forked child could inherit while it is held.
+constexpr auto kNotChosen = static_cast<Target>(kNames.size());
+constinit std::atomic<Target> chosen_target = kNotChosen;
 
 }  // namespace
 
-Target current_target() { return chosen_target().load(std::memory_order_relaxed); }
+Target current_target() {
+  if (chosen_target == kNotChosen) [[unlikely]] {
+    const char* name = std::getenv("HALFULP_CPU_TARGET");
+    set_target(name != nullptr ? name : "");
+  }
+  return chosen_target;
+}
 
 Target target_for_rows(int64_t length) {
   Target target = current_target();
@@ -69,10 +72,11 @@ Target target_for_rows(int64_t length) {
   if (length < 32) target = std::max(target, Target::avx2);
   if (length < 16) target = std::max(target, Target::sse4);
 #endif
+  while (!is_built(target)) target = static_cast<Target>(static_cast<int>(target) + 1);
   return length < 8 ? Target::scalar : target;
 }
 
-void set_target(std::string_view name) { chosen_target() = target_named(name); }
+void set_target(std::string_view name) { chosen_target = target_named(name); }
 
 }  // namespace cpu
 

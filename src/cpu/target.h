@@ -15,11 +15,20 @@
 #define HALFULP_SIMD_TARGETS(X, arg)
 #endif
 
+// A bit for each of those that CMake's HALFULP_CPU_TARGETS leaves out.
+#ifndef HALFULP_OMITTED_TARGETS
+#define HALFULP_OMITTED_TARGETS 0
+#endif
+
 namespace halfulp::cpu {
 
 #define HALFULP_ENUMERATOR(target, unused) target,
 enum class Target : uint8_t { HALFULP_SIMD_TARGETS(HALFULP_ENUMERATOR, ) scalar };
 #undef HALFULP_ENUMERATOR
+
+constexpr bool is_built(Target target) {
+  return (HALFULP_OMITTED_TARGETS >> static_cast<int>(target) & 1) == 0;
+}
 
 // Only masked_select gains from VBMI2, so nothing else is compiled for it.
 inline constexpr Target kBestTarget{};
@@ -29,6 +38,7 @@ inline constexpr Target kBestCommonTarget = Target::avx512;
 inline constexpr Target kBestCommonTarget = kBestTarget;
 #endif
 
+// Throws ValueError if HALFULP_CPU_TARGET names none of cpu_targets().
 Target current_target();
 
 // The best target, from the current one down, whose vectors have at most so many halves.
@@ -57,7 +67,7 @@ void set_target(std::string_view name);
   namespace target {                                \
   declaration;                                      \
   }
-#define HALFULP_CALL_GETTER(target, get)                       \
-  if constexpr (Target::target >= kBest) {                     \
-    if (current == Target::target) return &target::get(dtype); \
+#define HALFULP_CALL_GETTER(target, get)                               \
+  if constexpr (Target::target >= kBest && is_built(Target::target)) { \
+    if (current == Target::target) return &target::get(dtype);         \
   }

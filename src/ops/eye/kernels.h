@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/kernel_table.h"
 #include "numeric/integer.h"
+#include "ops/kernel_table.h"
 
 namespace halfulp {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/kernel_table.h"
 #include "ops/frame/plan.h"
+#include "ops/kernel_table.h"
 
 namespace halfulp {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/kernel_table.h"
 #include "halfulp/isclose.h"
+#include "ops/kernel_table.h"
 
 namespace halfulp {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/kernel_table.h"
+#include "ops/kernel_table.h"
 
 namespace halfulp {
 

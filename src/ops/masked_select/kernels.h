@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/kernel_table.h"
 #include "halfulp/masked_select.h"
+#include "ops/kernel_table.h"
 
 // `shape` is the broadcast shape.
 namespace halfulp {

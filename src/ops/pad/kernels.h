@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/kernel_table.h"
+#include "ops/kernel_table.h"
 #include "ops/pad/plan.h"
 
 namespace halfulp {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "core/kernel_table.h"
 #include "halfulp/pool.h"
+#include "ops/kernel_table.h"
 #include "ops/pool/plan.h"
 
 // Every array here is in the plan's five axes.

@@ -6,6 +6,7 @@
 
 #include "core/checks.h"
 #include "core/dtype.h"
+#include "cpu/target.h"
 #include "halfulp/array.h"
 
 namespace halfulp {
@@ -31,10 +32,18 @@ static consteval auto on_devices(bool (*takes)(DType), Function* cpu,
   };
 }
 
+// The table of an op that has no CUDA kernel.
+template <class Function>
+consteval auto on_cpu(bool (*takes)(DType), Function* cpu) {
+  return std::array{Kernel<Function>{DeviceType::kCpu, takes, cpu}};
+}
+
 // The kernel for the device and dtype of the argument `name`, which is a well-formed view.
 template <class Function, size_t kRows>
 Function* find_kernel(const std::array<Kernel<Function>, kRows>& table, const Checks& check,
                       const char* name, const ConstView& view) {
+  // Every call reports a bad HALFULP_CPU_TARGET, and not only those that reach a SIMD kernel.
+  if (view.device.type == DeviceType::kCpu) cpu::current_target();
   for (const Kernel<Function>& kernel : table) {
     if (kernel.device == view.device.type && kernel.takes(view.dtype)) return kernel.run;
   }
@@ -46,8 +55,12 @@ Function* find_kernel(const std::array<Kernel<Function>, kRows>& table, const Ch
     }
   }
   if (dtypes.empty()) {
+#ifdef HALFULP_CUDA
+    check.fail(name, " is on device ", view.device, ", for which this op has no kernels");
+#else
     check.fail(name, " is on device ", view.device,
                ", for which this build has no kernels: it was made without CUDA");
+#endif
   }
   check.fail<TypeError>("the dtype of ", name, " must be one of ", dtypes, ", got ", view.dtype);
 }
