@@ -1,3 +1,5 @@
+#include <string>
+
 #include "arrays.h"
 #include "halfulp/cast.h"
 #include "halfulp/isclose.h"
@@ -6,20 +8,29 @@
 namespace halfulp::python {
 namespace {
 
-nb::list lgamma_forward(nb::handle allocate, nb::handle x_array) {
+template <auto kOp>
+nb::list unary_forward(nb::handle allocate, nb::handle x_array) {
   const ConstView x = view_from(x_array);
   Results results(allocate, x_array);
   const View y = results.like(x, x.shape, x.dtype);
-  return results.fill([&](const Context& context) { lgamma(x, y, context); });
+  return results.fill([&](const Context& context) { kOp(x, y, context); });
 }
 
-nb::list lgamma_gradient(nb::handle allocate, nb::handle dy_array, nb::handle x_array,
-                         nb::handle shape, nb::handle strides) {
+template <auto kBackward>
+nb::list unary_gradient(nb::handle allocate, nb::handle dy_array, nb::handle x_array,
+                        nb::handle shape, nb::handle strides) {
   const ConstView dy = view_from(dy_array);
   const ConstView x = view_from(x_array);
   Results results(allocate, dy_array);
   const View dx = results.gradient(dy, dims_from(shape), dims_from(strides));
-  return results.fill([&](const Context& context) { lgamma_backward(dy, x, dx, context); });
+  return results.fill([&](const Context& context) { kBackward(dy, x, dx, context); });
+}
+
+// An op with no parameters, whose gradient needs x.
+template <auto kOp, auto kBackward>
+void bind_unary(nb::module_& module, const std::string& name) {
+  module.def(name.c_str(), unary_forward<kOp>);
+  module.def((name + "_backward").c_str(), unary_gradient<kBackward>);
 }
 
 nb::list cast_forward(nb::handle allocate, nb::handle x_array, int /*x_dtype*/, int dtype) {
@@ -65,8 +76,7 @@ nb::list allclose_forward(nb::handle allocate, nb::handle x_array, nb::handle y_
 }  // namespace
 
 void bind_elementwise(nb::module_& module) {
-  module.def("lgamma", lgamma_forward);
-  module.def("lgamma_backward", lgamma_gradient);
+  bind_unary<lgamma, lgamma_backward>(module, "lgamma");
   module.def("cast", cast_forward);
   module.def("cast_backward", cast_gradient);
   module.def("isclose", isclose_forward);

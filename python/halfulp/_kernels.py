@@ -26,6 +26,8 @@ class Kernel:
         backward: "Kernel | None" = None,
         saves: tuple[int, ...] = (),
         for_training: "Kernel | None" = None,
+        is_linear: bool = False,
+        is_elementwise: bool = False,
     ) -> None:
         self.name = name
         self.native: Callable[..., list[Any]] = getattr(_native, name)
@@ -38,6 +40,10 @@ class Kernel:
         self.saves = saves
         # The same with one more result, which speeds up the backward pass.
         self.for_training = for_training
+        # In its first array, which makes it its own derivative.
+        self.is_linear = is_linear
+        # The arrays broadcast, and each result depends on their elements at its own place.
+        self.is_elementwise = is_elementwise
         # How many of the results are the caller's.
         self.visible = len(returns)
         if for_training:
@@ -83,6 +89,7 @@ PAD_BACKWARD = _backward("pad_backward", (), _PAD)
 FRAME_BACKWARD = _backward("frame_backward", (), _FRAME)
 LGAMMA_BACKWARD = _backward("lgamma_backward", ("x",))
 MASKED_SELECT_BACKWARD = _backward("masked_select_backward", ("mask",))
+CAST_BACKWARD = _backward("cast_backward", (), _CAST)
 
 
 def _max_pool(name: str, results: int, backward: Kernel, saved: int) -> Kernel:
@@ -106,14 +113,16 @@ def _max_pool(name: str, results: int, backward: Kernel, saved: int) -> Kernel:
     )
 
 
-AVG_POOL = Kernel("avg_pool", ("x",), _POOL, backward=AVG_POOL_BACKWARD)
+AVG_POOL = Kernel("avg_pool", ("x",), _POOL, backward=AVG_POOL_BACKWARD, is_linear=True)
 MAX_POOL = _max_pool("max_pool", 1, MAX_POOL_BACKWARD, saved=0)
 MAX_POOL_INDICES = _max_pool("max_pool_indices", 2, MAX_POOL_BACKWARD_FROM_INDICES, saved=-1)
-PAD = Kernel("pad", ("x",), _PAD, backward=PAD_BACKWARD)
-FRAME = Kernel("frame", ("x",), _FRAME, backward=FRAME_BACKWARD)
-LGAMMA = Kernel("lgamma", ("x",), backward=LGAMMA_BACKWARD, saves=(0,))
-MASKED_SELECT = Kernel("masked_select", ("x", "mask"), backward=MASKED_SELECT_BACKWARD, saves=(1,))
-ISCLOSE = Kernel("isclose", ("x", "y"), _CLOSE)
+PAD = Kernel("pad", ("x",), _PAD, backward=PAD_BACKWARD, is_linear=True)
+FRAME = Kernel("frame", ("x",), _FRAME, backward=FRAME_BACKWARD, is_linear=True)
+LGAMMA = Kernel("lgamma", ("x",), backward=LGAMMA_BACKWARD, saves=(0,), is_elementwise=True)
+MASKED_SELECT = Kernel(
+    "masked_select", ("x", "mask"), backward=MASKED_SELECT_BACKWARD, saves=(1,), is_linear=True
+)
+ISCLOSE = Kernel("isclose", ("x", "y"), _CLOSE, is_elementwise=True)
 ALLCLOSE = Kernel("allclose", ("x", "y"), _CLOSE, returns=("bool",))
 EYE = Kernel("eye", ("like",), ("SymInt num_rows", "SymInt num_columns", "SymInt k", "int dtype"))
-CAST = Kernel("cast", ("x",), _CAST, backward=_backward("cast_backward", (), _CAST))
+CAST = Kernel("cast", ("x",), _CAST, backward=CAST_BACKWARD, is_linear=True, is_elementwise=True)

@@ -9,6 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import halfulp
 from exactness import assert_same_bits
+from halfulp import _kernels as kernels
+from halfulp._torch_ops import derivatives
 from halfulp.testing import _oracle as oracle
 from torch_support import CALLS, SHAPE, each_call, sample, to_numpy
 
@@ -182,3 +184,38 @@ def test_every_mix_of_modes_agrees_with_finite_differences(function):
     for outer in (torch.func.jacfwd, torch.func.jacrev):
         for inner in (torch.func.jacfwd, torch.func.jacrev):
             torch.testing.assert_close(outer(inner(loss))(x), expected)
+
+
+def test_a_sparse_dy_gives_lgamma_a_sparse_gradient(route):
+    table = sample((5, 3))
+    table[0] = 0  # Poles, in a row that is not looked up.
+    rows, dy = torch.tensor([3, 1]), sample((2, 3), seed=1)
+    y = route(CALLS["lgamma"])(table.requires_grad_())
+    torch.nn.functional.embedding(rows, y, sparse=True).backward(dy)
+    assert table.grad.is_sparse
+    dx = table.grad.to_dense()
+    CALLS["lgamma"].assert_gradient(dx[rows], dy, table[rows])
+    assert not dx[[0, 2, 4]].any()
+
+
+@pytest.mark.parametrize("name", ["avg", "max", "constant", "select"])
+def test_other_ops_take_a_sparse_dy_as_dense(name, route):
+    x = sample(SHAPE).requires_grad_()
+    y = route(CALLS[name])(x)
+    dy = sample(y.shape, seed=1).relu()
+    y.backward(dy.to_sparse())
+    CALLS[name].assert_gradient(x.grad, dy, x)
+
+
+def test_an_op_without_a_rule_raises_or_takes_the_slow_way(monkeypatch):
+    """As a new op would, with lgamma standing in for it."""
+    x = sample((2, 3))
+    monkeypatch.setattr(derivatives, "_SECOND_DERIVATIVES", {})
+    with pytest.raises(NotImplementedError, match="lgamma has no second derivative"):
+        torch.func.grad(torch.func.grad(halfulp.lgamma))(x[0, 0])
+    monkeypatch.setattr(kernels.LGAMMA, "is_elementwise", False)
+    with pytest.raises(NotImplementedError, match="lgamma has no tangent rule"):
+        torch.func.jvp(halfulp.lgamma, (x,), (x,))
+    with pytest.raises(NotImplementedError, match="lgamma has no formula for its shape"):
+        halfulp.lgamma(x.to("meta"))
+    CALLS["lgamma"].assert_result(torch.vmap(halfulp.lgamma)(x), x)

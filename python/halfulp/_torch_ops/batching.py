@@ -11,6 +11,9 @@ from .._kernels import Kernel
 from . import fake
 from .library import as_returned, dispatch, split
 
+# Their arguments name axes.
+_WITH_AXES = ("avg_pool", "max_pool", "pad", "frame")
+
 
 def _widened(shape: Sequence[Any], rank: int) -> list[Any]:
     """A mapped shape with axes of length 1 after the first, as broadcasting would add them."""
@@ -19,7 +22,7 @@ def _widened(shape: Sequence[Any], rank: int) -> list[Any]:
 
 def _check_one_sample(kernel: Kernel, shape: Sequence[Any], parameters: Sequence[Any]) -> None:
     """With one more axis, arguments that name too many would pass."""
-    if kernel.family in ("avg_pool", "max_pool", "pad", "frame"):
+    if kernel.family in _WITH_AXES:
         layout = shape[1:], [0] * len(shape[1:]), torch.float32
         fake.planned(kernels.KERNELS[kernel.family], [layout], parameters)
 
@@ -30,7 +33,10 @@ def _one_by_one(kernel: Kernel, tensors: Sequence[Any], parameters: Any, order: 
 
 
 def _all_at_once(kernel: Kernel, tensors: Sequence[Any], parameters: Any, order: Any) -> Any:
-    """None if the mapped axis would be one too many."""
+    """None if the mapped axis would be one too many, or there is no rule for the op."""
+    broadcasts = kernels.KERNELS[kernel.family].is_elementwise or kernel.family == "masked_select"
+    if not broadcasts and kernel.family not in _WITH_AXES:
+        return None
     size = tensors[0].shape[0]
     x_shape = [size, *parameters[0]] if kernel.is_gradient else list(tensors[0].shape)
     parameters = list(parameters[2:] if kernel.is_gradient else parameters)
@@ -58,7 +64,7 @@ def _all_at_once(kernel: Kernel, tensors: Sequence[Any], parameters: Any, order:
         dy, mask = tensors
         wide = [dy.flatten(), mask.reshape(_widened(mask.shape, rank))]
         return [run(wide, _widened(x_shape, rank), ())[0].reshape(x_shape)]
-    if kernel.family in ("isclose", "masked_select"):
+    if broadcasts:
         tensors = [tensor.reshape(_widened(tensor.shape, rank)) for tensor in tensors]
     if kernel is kernels.MASKED_SELECT:
         (selected,) = run(tensors, x_shape, ())

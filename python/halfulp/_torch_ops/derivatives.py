@@ -1,8 +1,8 @@
 """Derivatives of every order, in reverse and forward mode.
 
 An op's derivative at x is a linear map, and its backward kernel is that map's transpose. So the
-map gives both the op's tangent and the backward kernel's own gradient. Only lgamma's map varies
-with x.
+map gives both the op's tangent and the backward kernel's own gradient. An op is curved if its map
+varies with x, as lgamma's does.
 """
 
 import math
@@ -20,6 +20,9 @@ from .._kernels import Kernel
 from .library import OPS, as_tuple, dispatch
 
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+
+# Of the curved elementwise ops, in float64.
+_SECOND_DERIVATIVES: dict[str, Callable[[Any], Any]] = {"lgamma": lambda x: torch.polygamma(1, x)}
 
 
 class _Thread(threading.local):
@@ -56,9 +59,25 @@ def gradient(
     """The gradient for x of a forward call: (kernel, x's shape and strides, parameters, order)."""
     kernel, layout, parameters, order = call
     backward = kernel.backward
+    if dy.layout is not torch.strided:  # As from a sparse embedding.
+        if kernel.is_elementwise and dy.is_sparse and dy.sparse_dim() > 0:
+            return _sparse_gradient(backward, dy.coalesce(), saved, parameters)
+        dy = dy.to_dense()
     if backward is kernels.MAX_POOL_BACKWARD_FROM_WINNERS and torch.is_grad_enabled():
         backward, saved = kernels.MAX_POOL_BACKWARD, (x,)  # Winners give no second derivative.
     return run(backward, (dy, *saved), (*layout, *parameters), order)[0]
+
+
+def _sparse_gradient(backward: Kernel, dy: Any, saved: Sequence[Any], parameters: Any) -> Any:
+    """Sparse like dy, so that a pole where dy has no element gives no NaN."""
+    indices, values = dy.indices(), dy.values()
+    tensors = values, *[tensor[tuple(indices)] for tensor in saved]
+    (dx,) = dispatch(backward, tensors, (values.shape, values.stride(), *parameters))
+    return torch.sparse_coo_tensor(indices, dx, dy.shape, is_coalesced=True, check_invariants=False)
+
+
+def _is_curved(family: str) -> bool:
+    return family != "max_pool" and not kernels.KERNELS[family].is_linear
 
 
 def _at_maxima(direction: Any, positions: Any, parameters: Sequence[Any]) -> Any:
@@ -78,18 +97,23 @@ def _linear_map(family: str, direction: Any, saved: Sequence[Any], parameters: A
     """An op's derivative along a direction. `saved` is what its backward kernel takes after dy."""
     if family == "max_pool":
         return _at_maxima(direction, saved[0], parameters)
-    if family == "lgamma":
-        layout = saved[0].shape, saved[0].stride()
-        return dispatch(kernels.LGAMMA_BACKWARD, (direction, *saved), layout)[0]
+    forward = kernels.KERNELS[family]
+    if not forward.is_linear:
+        if not (forward.is_elementwise and forward.backward and forward.saves == (0,)):
+            raise NotImplementedError(f"halfulp::{family} has no tangent rule in {__name__}")
+        layout = saved[0].shape, saved[0].stride()  # A diagonal map is its own transpose.
+        return dispatch(forward.backward, (direction, *saved), (*layout, *parameters))[0]
     if family == "pad":
         widths, mode, _, data_format = parameters
         parameters = widths, mode, 0.0, data_format
-    return dispatch(kernels.KERNELS[family], (direction, *saved), parameters)[0]
+    return dispatch(forward, (direction, *saved), parameters)[0]
 
 
-def _lgamma_curvature(direction: Any, dy: Any, x: Any) -> Any:
-    """The derivative of dy * digamma(x) along a direction of x."""
-    return (direction.double() * dy.double() * torch.polygamma(1, x.double())).to(x.dtype)
+def _curvature(family: str, direction: Any, dy: Any, x: Any) -> Any:
+    """The derivative of a curved op's gradient along a direction of x."""
+    if family not in _SECOND_DERIVATIVES:
+        raise NotImplementedError(f"halfulp::{family} has no second derivative in {__name__}")
+    return (direction.double() * dy.double() * _SECOND_DERIVATIVES[family](x.double())).to(x.dtype)
 
 
 class _Recorded(_SingleLevelFunction):
@@ -143,7 +167,7 @@ class HalfulpOp(_Recorded):
         # Left off, it would drop the tangents of outer levels.
         with _set_fwd_grad_enabled(True):
             x, *others = _Recorded._primals(ctx)
-            saved = (x,) if kernel.family in ("max_pool", "lgamma") else others
+            saved = others if kernel.is_linear else (x,)
             result = _linear_map(kernel.family, tangent.to(x.dtype), saved, parameters)
         return result, *[None] * (len(kernel.returns) - 1)
 
@@ -152,7 +176,7 @@ class HalfulpGradient(_Recorded):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], dy: Any, *saved: Any) -> tuple[Any, ...]:
         results = _Recorded._results(ctx, call, (dy, *saved))
-        ctx.save_for_backward(dy if call[0].family == "lgamma" else None, *saved)
+        ctx.save_for_backward(dy if _is_curved(call[0].family) else None, *saved)
         ctx.set_materialize_grads(False)
         return results
 
@@ -168,9 +192,10 @@ class HalfulpGradient(_Recorded):
         if ctx.needs_input_grad[1]:
             gradients[0] = _linear_map(kernel.family, direction, saved, parameters[2:])
         if saved and ctx.needs_input_grad[2]:  # Then it is x.
-            is_curved = kernel.family == "lgamma"
-            x = saved[0]
-            gradients[1] = _lgamma_curvature(direction, dy, x) if is_curved else torch.zeros_like(x)
+            if _is_curved(kernel.family):
+                gradients[1] = _curvature(kernel.family, direction, dy, saved[0])
+            else:
+                gradients[1] = torch.zeros_like(saved[0])
         return None, *gradients
 
     @staticmethod
@@ -180,8 +205,8 @@ class HalfulpGradient(_Recorded):
             dy, *saved = _Recorded._primals(ctx)
             direction = torch.zeros_like(dy) if dy_tangent is None else dy_tangent.to(dy.dtype)
             (tangent,) = dispatch(kernel, (direction, *saved), parameters, order)
-            if kernel.family == "lgamma" and x_tangent is not None:
-                curvature = _lgamma_curvature(x_tangent, dy, saved[0])
+            if _is_curved(kernel.family) and x_tangent is not None:
+                curvature = _curvature(kernel.family, x_tangent, dy, saved[0])
                 # At a pole, the zeros that stand for no tangent have given NaN.
                 tangent = curvature if dy_tangent is None else tangent + curvature
         return (tangent,)

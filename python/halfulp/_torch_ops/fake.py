@@ -89,6 +89,8 @@ def _result_shape(kernel: Kernel, tensors: Sequence[Any], parameters: Sequence[A
     shape = tensors[0].shape
     if kernel.is_gradient:
         return parameters[0]
+    if kernel.is_elementwise:
+        return torch.broadcast_shapes(*[tensor.shape for tensor in tensors])
     match kernel.family:
         case "avg_pool" | "max_pool":
             return _pooled_shape(shape, parameters)
@@ -96,11 +98,9 @@ def _result_shape(kernel: Kernel, tensors: Sequence[Any], parameters: Sequence[A
             return _padded_shape(shape, parameters)
         case "frame":
             return _framed_shape(shape, parameters)
-        case "isclose":
-            return torch.broadcast_shapes(shape, tensors[1].shape)
         case "eye":
             return parameters[:2]
-    return shape
+    raise NotImplementedError(f"halfulp::{kernel.name} has no formula for its shape in {__name__}")
 
 
 def _order_of(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
