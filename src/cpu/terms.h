@@ -15,12 +15,6 @@ inline constexpr int64_t kLargestDivisor = int64_t{1} << 53;
 // quotient is a boundary, or further from one than the first rounding can move it.
 inline constexpr int64_t kSmallDivisor = 1 << 10;
 
-// One lane of the Bounds in simd/bounds.h.
-struct SumBounds {
-  double upper = 0;
-  double negated_lower = 0;
-};
-
 // One level of a nest of loops.
 struct Steps {
   int64_t count;

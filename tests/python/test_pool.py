@@ -79,6 +79,17 @@ LARGE = {
         {"kernel_size": 17, "stride": 2, "padding": 8},
     ),
     "far apart": ("pool3d", (2, 17, 9, 17, 18), {"kernel_size": 4, "stride": 5, "padding": 2}),
+    "wide in many channels": ("adaptive_pool2d", (1, 523, 3, 411), {"output_size": 1}),
+    "wide in ragged channels": ("adaptive_pool2d", (1, 19, 73, 75), {"output_size": 2}),
+    "wide in long rows": ("adaptive_pool2d", (1, 5, 5, 1403), {"output_size": 2}),
+    "wide in short rows": ("pool2d", (1, 3, 450, 7), {"kernel_size": (449, 3), "stride": 3}),
+    "stretches": ("adaptive_pool3d", (2, 3, 2, 150, 200), {"output_size": (3, 7, 5)}),
+    "scattered in volumes": (
+        "pool3d",
+        (1, 5, 19, 30, 31),
+        {"kernel_size": (4, 5, 6), "stride": (1, 2, 1), "padding": 2, "dilation": (2, 1, 3)},
+    ),
+    "scattered along a row": ("pool1d", (1, 1, 40000), {"kernel_size": 23, "stride": 9}),
     "upsampling": ("adaptive_pool2d", (1, 34, 3, 4), {"output_size": (40, 50)}),
 }
 

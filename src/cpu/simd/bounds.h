@@ -147,13 +147,13 @@ struct Rounded {
 };
 
 // NaNs keep their payloads.
-template <class F>
+template <class F, Order kOrder = Order::kAny>
 HWY_INLINE Rounded round_quickly(const Bounds<float>& bounds) {
   // Subtracting makes an exact zero +0, like the upper bound, where negating would not.
   const auto lower = [&](int i) HALFULP_INLINE {
     return hn::Sub(hn::Zero(kF32), bounds.negated_lower[i]);
   };
-  return {narrow<F>(bounds.upper), narrow<F>({lower(0), lower(1)})};
+  return {narrow<F, kOrder>(bounds.upper), narrow<F, kOrder>({lower(0), lower(1)})};
 }
 
 namespace detail {
@@ -171,15 +171,15 @@ HWY_INLINE Floats just_below(Floats x) {
 }  // namespace detail
 
 // Also settles NaNs, if there was no quick division.
-template <class F>
+template <class F, Order kOrder = Order::kAny>
 HWY_INLINE Rounded round_carefully(const Bounds<float>& bounds) {
-  const Rounded rounded = round_quickly<F>(bounds);
+  const Rounded rounded = round_quickly<F, kOrder>(bounds);
   return {with_canonical_nan<F>(rounded.upper), with_canonical_nan<F>(rounded.lower)};
 }
 
 // And ties that are broken by a term too small for a double to hold: the first
 // step that rounds does so for both bounds, so unequal bounds are both strict.
-template <class F>
+template <class F, Order kOrder = Order::kAny>
 HWY_INLINE Rounded round_carefully(const Bounds<double>& bounds) {
   Bounds<float> narrowed;
   for (int i = 0; i < 2; ++i) {
@@ -189,7 +189,7 @@ HWY_INLINE Rounded round_carefully(const Bounds<double>& bounds) {
     narrowed.upper[i] = hn::IfThenElse(strict, detail::just_below(upper), upper);
     narrowed.negated_lower[i] = hn::IfThenElse(strict, detail::just_below(negated), negated);
   }
-  return round_carefully<F>(narrowed);
+  return round_carefully<F, kOrder>(narrowed);
 }
 
 HALFULP_END_SIMD

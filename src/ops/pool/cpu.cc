@@ -2,12 +2,13 @@
 #include <cstddef>
 
 #include "core/layout.h"
-#include "cpu/copy.h"
 #include "cpu/scratch.h"
-#include "cpu/target.h"
 #include "ops/pool/cpu_disjoint.h"
+#include "ops/pool/cpu_places.h"
 #include "ops/pool/cpu_plain.h"
+#include "ops/pool/cpu_scatter.h"
 #include "ops/pool/cpu_sparse.h"
+#include "ops/pool/cpu_spread.h"
 #include "ops/pool/cpu_tiles.h"
 #include "ops/pool/cpu_wide.h"
 #include "ops/pool/kernels.h"
@@ -29,13 +30,13 @@ AnyView part_of(AnyView view, const Slab& slab) {
   return view;
 }
 
-// Whether there are only the plain kernels, or they would be done before the others were set up.
+// Whether the plain kernels would be done before the others were set up.
 bool suits_plain(const PoolPlan& plan, const ConstView& x) {
   constexpr double kMostTerms = 48;
   auto terms = static_cast<double>(x.shape[0] * x.shape[1]);
   for (const PoolAxis& axis : plan.axes)
     terms *= static_cast<double>(axis.outputs) * static_cast<double>(axis.most_taps());
-  return current_target() == Target::scalar || terms <= kMostTerms;
+  return terms <= kMostTerms;
 }
 
 bool pool_in_vectors(const Gather& gather, const PoolArrays& arrays) {
@@ -67,27 +68,6 @@ void backward_in_slabs(const PoolPlan& plan, const ConstView& dy, const View& dx
   }
 }
 
-// The gradient of a global average is the same throughout a plane, so it is worked out once.
-bool spread_global_average(const PoolPlan& plan, const ConstView& dy, const View& dx,
-                           const Context& context) {
-  constexpr int64_t kSmallestPlane = 16;
-  if (dx.shape[2] * dx.shape[3] * dx.shape[4] < kSmallestPlane) return false;
-  PoolPlan of_one = plan;
-  for (PoolAxis& axis : of_one.axes) {
-    if (axis.outputs != 1 || axis.window(0).count != axis.length) return false;
-    axis = {.fixed_divisor = axis.divisor(0)};
-  }
-  Scratch scratch;
-  const int width = size_of(dx.dtype);
-  const View shares{scratch.reserve<std::byte>(element_count(dy.shape) * width),
-                    dx.dtype,
-                    dy.shape,
-                    {dy.shape[1], 1, 0, 0, 0}};
-  avg_pool_backward(of_one, dy, shares, context);
-  parallel_copy(CopyLoop(dx.shape, {dx.strides, shares.strides}), dx.data, shares.data, width);
-  return true;
-}
-
 }  // namespace
 
 void avg_pool(const PoolPlan& plan, const ConstView& x, const View& y, const Context& /*context*/) {
@@ -98,7 +78,7 @@ void avg_pool(const PoolPlan& plan, const ConstView& x, const View& y, const Con
 
 void avg_pool_backward(const PoolPlan& plan, const ConstView& dy, const View& dx,
                        const Context& context) {
-  if (spread_global_average(plan, dy, dx, context)) return;
+  if (spread_average_gradient(plan, dy, dx, context)) return;
   if (!pool_in_vectors({plan, PoolKind::kAverage, true}, {dy, dx})) {
     plain_avg_pool_backward(plan, dy, dx);
   }
@@ -137,8 +117,10 @@ void max_pool_backward_from_winners(const PoolPlan& plan, const ConstView& dy,
   const Gather gather{plan, PoolKind::kMax, true};
   const PoolArrays arrays{dy, dx, only_read};
   if (pool_disjoint(gather, arrays)) return;
-  if (!is_sparse(plan, dy, dx) && pool_in_tiles(gather, arrays)) return;
-  if (!sparse_max_gradient(plan, dy, winners, dx)) plain_max_pool_backward(plan, dy, winners, dx);
+  if (is_sparse(plan)) return sparse_max_gradient(plan, dy, winners, dx);
+  if (pool_in_tiles(gather, arrays) || scatter_max_gradient(plan, dy, winners, dx)) return;
+  (outputs_per_element(plan) < 1 ? sparse_max_gradient : plain_max_pool_backward)(plan, dy, winners,
+                                                                                  dx);
 }
 
 }  // namespace halfulp::cpu

@@ -68,6 +68,13 @@ inline int64_t first_tap_index(const PoolPlan& plan, const Index3& output) {
   return dot({window[0].first, window[1].first, window[2].first}, plan.index_radix());
 }
 
+inline double outputs_per_element(const PoolPlan& plan) {
+  double outputs = 1;
+  for (const PoolAxis& axis : plan.axes)
+    outputs *= static_cast<double>(axis.outputs) / static_cast<double>(axis.length);
+  return outputs;
+}
+
 template <class T>
 void put(const View& view, const Place& place, T value) {
   plane_of<T>(view, place)[place.at] = value;

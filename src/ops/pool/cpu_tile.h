@@ -41,7 +41,6 @@ struct PoolTileKernels {
                     Scratch& scratch);
   void (*swept_max)(const Gather& gather, const PoolTile& tile, const Sweeps& sweeps,
                     Scratch& scratch);
-  void (*scattered_max_backward)(const Gather& gather, const PoolTile& tile, Scratch& scratch);
 };
 
 HALFULP_SIMD_TABLE(PoolTileKernels, pool_tile_kernels)

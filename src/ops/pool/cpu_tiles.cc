@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "core/layout.h"
@@ -12,6 +10,7 @@
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
 #include "ops/pool/cpu_jobs.h"
+#include "ops/pool/cpu_methods.h"
 #include "ops/pool/cpu_places.h"
 #include "ops/pool/cpu_stencils.h"
 #include "ops/pool/cpu_sweeps.h"
@@ -24,8 +23,7 @@ namespace {
 struct Task {
   const Gather& gather;
   const PoolTileKernels& kernels;
-  bool by_stencil;
-  bool separates = false;
+  TileMethod method;
   bool prefetches = false;
   std::array<uint16_t*, 3> data{};  // Of kIn, kOut and kWinners; null if absent.
   int64_t* indices = nullptr;
@@ -43,7 +41,9 @@ class TileRunner {
  public:
   explicit TileRunner(const Task& task)
       : task_(task),
-        stencils_(task.gather, task.separates ? std::optional(task.kernels.lanes) : std::nullopt),
+        stencils_(task.gather, task.method == TileMethod::kColumns
+                                   ? std::optional(task.kernels.lanes)
+                                   : std::nullopt),
         sweeps_(task.gather) {
     tile_.ahead = &prefetcher_;
   }
@@ -167,17 +167,12 @@ class TileRunner {
     const Gather& gather = task_.gather;
     const PoolTileKernels& simd = task_.kernels;
     const bool is_sum = gather.kind == PoolKind::kAverage;
-    if (task_.by_stencil) {
-      stencils_.prepare(tile_);
-      (is_sum            ? simd.sum
-       : gather.backward ? simd.max_backward
-                         : simd.max)(tile_, stencils_, state_);
-    } else if (!is_sum && gather.backward) {
-      simd.scattered_max_backward(gather, tile_, state_);
-    } else {
+    if (task_.method == TileMethod::kSweeps) {
       sweeps_.prepare(tile_);
-      (is_sum ? simd.swept_sum : simd.swept_max)(gather, tile_, sweeps_, state_);
+      return (is_sum ? simd.swept_sum : simd.swept_max)(gather, tile_, sweeps_, state_);
     }
+    stencils_.prepare(tile_);
+    (is_sum ? simd.sum : gather.backward ? simd.max_backward : simd.max)(tile_, stencils_, state_);
   }
 
   void write_indices() {
@@ -238,106 +233,14 @@ class TileRunner {
   int64_t lanes_ = 0;
 };
 
-struct Workload {
-  double terms = 1;    // In the longest stencil.
-  double sources = 1;  // In a plane, as are the results.
-  double results = 1;
-
-  explicit Workload(const Gather& gather) {
-    for (int a = 0; a < 3; ++a) {
-      terms *= static_cast<double>(gather[a].most_sources());
-      sources *= static_cast<double>(gather[a].source_count());
-      results *= static_cast<double>(gather[a].result_count());
-    }
-  }
-
-  // How many terms stencils take for each element read or written.
-  [[nodiscard]] double overlap() const { return terms * results / (sources + results); }
-};
-
-// The terms that an average result takes if it goes by columns. Nothing, if that is no gain.
-std::optional<double> terms_by_columns(const Gather& gather) {
-  const PoolAxis& along = gather.plan.axes[2];
-  const bool is_max = gather.kind == PoolKind::kMax;
-  if (along.adaptive || (gather.backward && (is_max || along.stride > 1))) return std::nullopt;
-  const auto each_result = [&](int axis, int64_t count) {
-    return static_cast<double>(count) / static_cast<double>(gather[axis].result_count());
-  };
-  const auto sources = [&](int axis) {
-    const PoolAxis& windows = gather.plan.axes[axis];
-    return each_result(axis, windows.outputs) * static_cast<double>(windows.most_taps());
-  };
-  const double column = sources(0) * sources(1);
-  const double pass = is_max ? 4.5 : 2;  // What one more costs.
-  const double terms = each_result(2, gather[2].source_count()) * (column + pass) + sources(2);
-  return terms < column * sources(2) ? std::optional(terms) : std::nullopt;
-}
-
-bool suits_stencils(const Gather& gather, const Workload& work, int64_t lanes) {
-  const bool is_max = gather.kind == PoolKind::kMax;
-  if (is_max && gather.backward) {
-    // In instructions for a vector of dx. A stencil's take 10 a term, and 170 a run, of which each
-    // border has one for each tap. The scatter's are 50, and 7 for each lane of dy.
-    const double outputs = work.sources / work.results;
-    double runs = 1;
-    for (const PoolAxis& axis : std::span(gather.plan.axes).last(2)) {
-      runs *= std::min(static_cast<double>(2 * axis.most_taps()) / static_cast<double>(axis.length),
-                       1.0);
-    }
-    return 10 * static_cast<double>(gather.plan.winner_count()) * outputs + 170 * runs <=
-           50 + 7 * static_cast<double>(lanes) * outputs;
-  }
-  // Windows that barely overlap come in few patterns, so their stencils may be long.
-  if (work.terms > (work.overlap() <= 1.25 ? 1 << 16 : 1 << 12)) return false;
-  // Sweeps take a steady time, which for sums is long. Backward, most of a long sum has weights.
-  const double most_by_columns = is_max || gather.backward ? 25 : 35;
-  const bool by_columns =
-      work.terms <= 400 && terms_by_columns(gather).value_or(INFINITY) <= most_by_columns;
-  return (by_columns || work.overlap() <= (is_max ? 10 : 32)) && has_small_denominators(gather);
-}
-
-// Whether even one result would take far more scratch than it is worth.
-bool needs_too_much_scratch(const Gather& gather, const Workload& work, const ConstView& in,
-                            int64_t lanes) {
-  constexpr double kMostBytes = 32 << 20;
-  const bool scatters = gather.kind == PoolKind::kMax && gather.backward;
-  // Where windows overlap much, the plain kernels would take far more time instead.
-  if (work.overlap() > 64 && !scatters) return false;
-  Index3 hull{};
-  Index3 windows{};  // Of those sources, backward.
-  for (int a = 0; a < 3; ++a) {
-    hull[a] = gather[a].most_hull(1);
-    windows[a] = GatherAxis(gather.plan.axes[a], false).most_hull(hull[a]);
-  }
-  const bool in_place = in.strides[1] == 1 && in.shape[1] >= lanes;
-  double bytes = in_place ? 0 : 2 * product_of(hull);
-  if (!suits_stencils(gather, work, lanes)) {
-    bytes += 32 * (scatters ? product_of(windows) : static_cast<double>(std::ranges::max(hull)));
-  }
-  return bytes * static_cast<double>(lanes) > kMostBytes;
-}
-
-bool fits_vector_kernels(const Gather& gather, const PoolArrays& arrays) {
-  if (gather.kind == PoolKind::kMax) {
-    return gather.plan.winners_dtype() == DType::kInt16 || (!arrays.winners && !arrays.indices);
-  }
-  return has_exact_divisors(gather.plan);
-}
-
 }  // namespace
-
-bool has_exact_divisors(const PoolPlan& plan) {
-  const Divisor largest{plan.axes[0].largest_divisor(), plan.axes[1].largest_divisor(),
-                        plan.axes[2].largest_divisor()};
-  return product_of(largest) < 0.5 * kLargestDivisor;
-}
 
 bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   const PoolTileKernels* kernels = pool_tile_kernels(arrays.in.dtype);
-  if (kernels == nullptr || !fits_vector_kernels(gather, arrays)) return false;
-  const Workload work(gather);
-  if (needs_too_much_scratch(gather, work, arrays.in, kernels->lanes)) return false;
-  Task task{gather, *kernels, suits_stencils(gather, work, kernels->lanes)};
+  if (kernels == nullptr) return false;
+  const std::optional<TileMethod> method = tile_method(gather, arrays, kernels->lanes);
+  if (!method) return false;
+  Task task{gather, *kernels, *method};
 
   const auto data = [](const std::optional<View>& view) { return view ? view->data : nullptr; };
   const auto strides = [](const std::optional<View>& view) {
@@ -356,17 +259,15 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
                                     strides(arrays.indices), Dims{0, 0, radix[0], radix[1], 1}});
   for (int a = 2; a >= 0; --a) task.spatial[a] = planes.pop_back().stride;
 
+  const Workload work(gather);
   const double elements = static_cast<double>(planes.size()) * (work.sources + work.results);
-  task.separates = terms_by_columns(gather).has_value();
+  const bool sweeps = task.method == TileMethod::kSweeps;
   // Prefetching from the L3 cache pays only where a vector is a whole line.
-  task.prefetches = task.by_stencil && elements > (kernels->lanes >= 32 ? 1 << 21 : 3 << 22);
+  task.prefetches = !sweeps && elements > (kernels->lanes >= 32 ? 1 << 21 : 3 << 22);
   const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
   const int64_t threads = threads_for(cost);
   const bool has_sums = gather.kind == PoolKind::kAverage;
-  const int64_t state_bytes = task.by_stencil ? 0
-                                              : kernels->lanes * (has_sums          ? 16
-                                                                  : gather.backward ? 8
-                                                                                    : 4);
+  const int64_t state_bytes = sweeps ? kernels->lanes * (has_sums ? 16 : 4) : 0;
   const std::vector<PoolJob> jobs = plan_jobs(
       gather, planes, task.spatial, {kernels->lanes, state_bytes, threads > 1 ? 2 * threads : 1});
 

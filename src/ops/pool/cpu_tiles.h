@@ -15,9 +15,6 @@ struct PoolArrays {
   std::optional<View> indices{};
 };
 
-// Whether each divisor is exact in a double, as the vector kernels need.
-bool has_exact_divisors(const PoolPlan& plan);
-
 // Runs a pooling on the vector kernels. Returns false, having done nothing, if there are none for
 // this dtype, target or geometry.
 bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays);

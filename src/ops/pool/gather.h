@@ -84,6 +84,7 @@ class GatherAxis {
       const int64_t repeats = std::gcd(a.length, a.outputs);
       return {{0, result_count()}, result_count() / repeats, source_count() / repeats};
     }
+    if (a.divided_length != 0) return {{}, 1, 1};
     const Range whole = intersect(  // The windows that are not clipped.
         {ceil_div(a.before, a.stride), floor_div(a.length + a.before - a.extent(), a.stride) + 1},
         {0, a.outputs});

@@ -23,7 +23,8 @@ struct PoolAxis {
   int64_t dilation = 1;
   int64_t before = 0;
   Range counted{0, 1};         // The taps in this range make up the divisor...
-  int64_t fixed_divisor = 0;   // ...unless this is set.
+  int64_t fixed_divisor = 0;   // ...unless this is set...
+  int64_t divided_length = 0;  // ...or it is that of adaptive windows over this length.
   int64_t cover_step = 1;      // dilation / gcd(stride, dilation)
   int64_t stride_inverse = 0;  // Of stride / gcd, modulo cover_step.
 
@@ -39,6 +40,7 @@ struct PoolAxis {
   // This axis's factor of an output's divisor.
   [[nodiscard]] HALFULP_PORTABLE constexpr int64_t divisor(int64_t output) const {
     if (fixed_divisor != 0) return fixed_divisor;
+    if (divided_length != 0) return share(output, divided_length, outputs).count;
     return (adaptive ? window(output) : taps_within(output, counted)).count;
   }
 
@@ -78,6 +80,7 @@ struct PoolAxis {
   // No output has a larger divisor.
   [[nodiscard]] HALFULP_PORTABLE constexpr int64_t largest_divisor() const {
     if (fixed_divisor != 0) return fixed_divisor;
+    if (divided_length != 0) return ceil_div(divided_length, outputs) + 1;
     return adaptive ? most_taps() : portable::min(kernel, ceil_div(counted.size(), dilation));
   }
 

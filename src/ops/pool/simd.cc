@@ -1,6 +1,5 @@
 #include "ops/pool/cpu_tile.h"
 #include "ops/pool/simd_scatter.h"
-#include "ops/pool/simd_sparse.h"
 #include "ops/pool/simd_stencil.h"
 #include "ops/pool/simd_sweep.h"
 #include "ops/pool/simd_wide.h"
@@ -10,20 +9,21 @@ namespace {
 
 template <class F>
 constexpr PoolTileKernels kKernels{
-    kLanes,           sum_by_stencil<F>, max_by_stencil<F>,         max_backward_by_stencil<F>,
-    sum_by_sweeps<F>, max_by_sweeps<F>,  max_backward_by_scatter<F>};
+    kLanes,           sum_by_stencil<F>, max_by_stencil<F>, max_backward_by_stencil<F>,
+    sum_by_sweeps<F>, max_by_sweeps<F>};
 
 template <class F>
-constexpr WindowKernels kWindowKernels{kLanes, add_rows<F>, round_window<F>, rows_maximum<F>,
-                                       find_in_rows<F>};
+constexpr WindowKernels kWindowKernels{kLanes, add_columns<F>, round_columns<F>,
+                                       maximize_columns<F>};
 
 template <class F>
-constexpr SparseKernels kSparseKernels{add_to_slots<F>, round_slots<F>};
+constexpr ScatterKernels kScatterKernels{kLanes, scatter_and_round_all<F>,
+                                         scatter_and_round_winners<F>};
 
 }  // namespace
 
-const SparseKernels& sparse_kernels(DType dtype) {
-  return dtype == DType::kFloat16 ? kSparseKernels<Float16> : kSparseKernels<BFloat16>;
+const ScatterKernels& scatter_kernels(DType dtype) {
+  return dtype == DType::kFloat16 ? kScatterKernels<Float16> : kScatterKernels<BFloat16>;
 }
 
 const WindowKernels& window_kernels(DType dtype) {

@@ -37,6 +37,33 @@ struct RunningMaximum {
   }
 };
 
+// Turns bits into integers in the order of the numbers, with -0 as -1 just below +0, and back.
+HWY_INLINE Keys flip_negatives(Keys x) {
+  return hn::Xor(x, as_signed(hn::ShiftRight<1>(as_bits(hn::ShiftRight<15>(x)))));
+}
+
+template <class F>
+HWY_INLINE Keys key_of(Halves x) {
+  return flip_negatives(as_signed(with_canonical_nan<F>(x)));
+}
+
+// +0 raises a maximum above -0, but does not win.
+HWY_INLINE Mask beats(Keys later, Keys earlier) {
+  return greater(later, hn::IfThenZeroElse(hn::Eq(earlier, hn::Set(kI16, -1)), earlier));
+}
+
+// Returns find(wins), where wins(x) tests whether x equals the maximum as a number, or is NaN too.
+template <class F, class Find>
+HWY_INLINE Halves with_winning_test(Halves maximum, const Find& find) {
+  // If +0 is the maximum, -0 equals it. If -0 is, there is no +0.
+  const Halves compared =
+      hn::IfThenElse(hn::Eq(maximum, hn::Zero(kU16)), splat(F::kMagnitude), splat(0xFFFF));
+  const auto equals = [&](Halves x)
+                          HALFULP_INLINE { return hn::Eq(hn::And(x, compared), maximum); };
+  if (HWY_LIKELY(hn::AllFalse(kU16, hn::Eq(maximum, splat(F::kNaN))))) return find(equals);
+  return find([&](Halves x) HALFULP_INLINE { return hn::Or(equals(x), is_nan<F>(x)); });
+}
+
 // Where the winners of some maxima are, from the maxima.
 struct WinnersAt {
   int64_t sources = 0;
@@ -78,16 +105,9 @@ HWY_INLINE void store_maximum(uint16_t* to, uint16_t* winner, Candidate first, a
   const Halves maximum = running.value();
   store(maximum, to);
   if constexpr (kCodes != Codes::kNone) {
-    // If +0 is the maximum, -0 equals it. If -0 is, there is no +0.
-    const Halves compared =
-        hn::IfThenElse(hn::Eq(maximum, hn::Zero(kU16)), splat(F::kMagnitude), splat(0xFFFF));
-    const auto equals = [&](Halves x)
-                            HALFULP_INLINE { return hn::Eq(hn::And(x, compared), maximum); };
-    const auto is_like = [&](Halves x) HALFULP_INLINE { return hn::Or(equals(x), is_nan<F>(x)); };
-    store(HWY_LIKELY(hn::AllFalse(kU16, hn::Eq(maximum, splat(F::kNaN))))
-              ? first_that<kCodes>(equals, first, rest...)
-              : first_that<kCodes>(is_like, first, rest...),
-          winner);
+    const auto find = [&](const auto& wins)
+                          HALFULP_INLINE { return first_that<kCodes>(wins, first, rest...); };
+    store(with_winning_test<F>(maximum, find), winner);
   }
 }
 

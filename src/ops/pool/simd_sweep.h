@@ -12,6 +12,7 @@
 #include "ops/pool/cpu_sweeps.h"
 #include "ops/pool/cpu_tile.h"
 #include "ops/pool/element.h"
+#include "ops/pool/simd_maximum.h"
 
 // Pooling kernels that reduce one axis at a time, so that a large window does not cost its area.
 //
@@ -215,11 +216,6 @@ void sum_by_sweeps(const Gather& gather, const PoolTile& tile, const Sweeps& swe
   sweep_tile(SumReduction<F>{gather, tile, common_divisor}, tile, sweeps, scratch);
 }
 
-// Turns bits into integers in the order of the numbers, with -0 as -1 just below +0, and back.
-HWY_INLINE Keys flip_negatives(Keys x) {
-  return hn::Xor(x, as_signed(hn::ShiftRight<1>(as_bits(hn::ShiftRight<15>(x)))));
-}
-
 template <class F>
 struct MaxReduction {
   using State = Keys;
@@ -228,7 +224,7 @@ struct MaxReduction {
   static HWY_INLINE State combine(State earlier, State later) { return hn::Max(earlier, later); }
 
   static HWY_INLINE State lift(const uint16_t* source, const Index3& /*tags*/) {
-    return flip_negatives(as_signed(with_canonical_nan<F>(load(source))));
+    return key_of<F>(load(source));
   }
 
   static HWY_INLINE Halves finish(State most, const Index3& /*tags*/, const Index3& /*at*/,
@@ -253,10 +249,8 @@ struct WinnerReduction {
   static HWY_INLINE State nothing() { return {MaxReduction<F>::nothing(), hn::Zero(kU16)}; }
 
   static HWY_INLINE State combine(const State& earlier, const State& later) {
-    // +0 raises the value above -0, but does not win.
-    const Keys to_beat = hn::IfThenZeroElse(hn::Eq(earlier.most, hn::Set(kI16, -1)), earlier.most);
     return {hn::Max(earlier.most, later.most),
-            hn::IfThenElse(greater(later.most, to_beat), later.code, earlier.code)};
+            hn::IfThenElse(beats(later.most, earlier.most), later.code, earlier.code)};
   }
 
   static HWY_INLINE State lift(const uint16_t* source, const Index3& tags) {
