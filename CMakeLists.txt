@@ -32,6 +32,8 @@ target_compile_options(halfulp_internal INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;$<$<BOOL:${HALFULP_WERROR}>:-Werror>>")
 if(HALFULP_SANITIZE)
   add_compile_options(-fsanitize=${HALFULP_SANITIZE} -fno-sanitize-recover=all)
+  # Forced inlining would have each check compiled at each of its uses, which takes many minutes.
+  add_compile_definitions(always_inline=unused _GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${HALFULP_SANITIZE})
 endif()
 

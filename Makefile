@@ -19,11 +19,25 @@ PADDLE_TESTS = $(shell find tests/python -name 'test_*paddle*.py')
 # For the CUDA emulator. Python itself is not built with the sanitizer, and keeps memory at exit.
 UNDER_ASAN = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0
 
-CTEST := OMP_WAIT_POLICY=passive ctest --output-on-failure --test-dir
+# LLVM's OpenMP leaks when the team that it keeps changes size.
+OPENMP := OMP_WAIT_POLICY=passive KMP_HOT_TEAMS_MAX_LEVEL=0
+CTEST := $(OPENMP) ctest --output-on-failure --test-dir
 CXX_TESTS := -DHALFULP_BUILD_TESTS=ON -DHALFULP_WERROR=ON -DHALFULP_CUDA=OFF
 HIGHWAY := build/highway
 ARM := $(abspath build/arm)
 FOR_ARM := cmake -G Ninja --toolchain $(abspath cmake/aarch64.cmake) -DCMAKE_INSTALL_MESSAGE=NEVER
+
+CLANG_PACKAGES := cmake ninja-build libgtest-dev clang libclang-rt-dev libomp-dev llvm
+# The headers of a current Highway. Debian's are of 1.0.3, the oldest that halfulp takes.
+NEW_HIGHWAY ?= build/conda/include
+SANITIZE := build/sanitize
+CORPUS := build/corpus
+FUZZ_SECONDS ?= 1200
+RUNNABLE_TARGETS = $(shell grep -qw -e avx512bw -e asimd /proc/cpuinfo && echo all || echo 'avx2;sse4')
+CLANG_FRONT_END := -DCMAKE_CXX_FLAGS_RELEASE='-emit-llvm -Xclang -disable-llvm-passes'
+# Takes a name, a compiler, Highway's headers and more options.
+compile_simd = cmake -G Ninja -B build/compilers/$1 -DHALFULP_WERROR=ON -DHALFULP_CUDA=OFF \
+  -DCMAKE_CXX_COMPILER=$2 -DHWY_INCLUDE_DIR=$3 $4 && cmake --build build/compilers/$1 -t halfulp_simd
 
 GPU_BUILD := build/gpu
 ON_GPU := PYTHONPATH=$(abspath $(GPU_BUILD))/site:$$PYTHONPATH PYTHONUNBUFFERED=1
@@ -39,7 +53,8 @@ SUITES := suite-core suite-torch suite-paddle suite-emulated suite-cpp
 RUN_SUITES := OMP_WAIT_POLICY=passive $(MAKE) -k -j2 --output-sync --no-print-directory $(SUITES)
 MARKS := not full
 
-.PHONY: demo test test-full bench build lint format sanitize test-arm clean
+.PHONY: demo test test-full bench build lint format clean
+.PHONY: sanitize fuzz configure-sanitize test-compilers test-large test-arm
 .PHONY: $(SUITES) test-cuda bench-cuda build-cuda highway
 
 demo: build
@@ -49,7 +64,7 @@ test: lint
 	$(RUN_SUITES)
 
 test-full: CUDA_ARCHITECTURES := 80-real;90
-test-full: lint sanitize
+test-full: lint test-compilers
 	$(RUN_SUITES) MARKS=
 
 suite-core:
@@ -65,7 +80,7 @@ suite-emulated:
 	$(UNDER_ASAN) $(PYTEST) -m '$(MARKS)' --capture=sys tests/cuda
 
 suite-cpp:
-	ctest --test-dir $(BUILD) --output-on-failure
+	$(CTEST) $(BUILD)
 
 # Without these, large results would measure the allocator's page faults.
 bench: build $(VENV)/.test
@@ -90,11 +105,34 @@ format: $(VENV)/.test
 	clang-format -i $(CXX_FILES)
 	$(BIN)/ruff format .
 
-sanitize: $(VENV)/.base
-	cmake -S . -B build/sanitize -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 \
-	  -DHALFULP_BUILD_TESTS=ON -DHALFULP_SANITIZE=address,undefined -DHALFULP_CUDA=OFF
-	cmake --build build/sanitize
-	ctest --test-dir build/sanitize --output-on-failure
+sanitize: configure-sanitize
+	cmake --build $(SANITIZE)
+	$(CTEST) $(SANITIZE)
+
+fuzz: configure-sanitize
+	cmake --build $(SANITIZE) --target halfulp_fuzzer
+	mkdir -p $(CORPUS)
+	$(OPENMP) $(SANITIZE)/tests/cpp/halfulp_fuzzer $(CORPUS) -artifact_prefix=build/ \
+	  -max_total_time=$(FUZZ_SECONDS) -max_len=256 -len_control=0 -timeout=120 \
+	  -entropic_scale_per_exec_time=1 -print_funcs=0 $(ARGS)
+
+# One build serves both, and also shows that clang and a current Highway give the same bits.
+configure-sanitize: $(NEW_HIGHWAY)/hwy
+	@scripts/apt-install $(CLANG_PACKAGES)
+	cmake -G Ninja -B $(SANITIZE) $(CXX_TESTS) -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None \
+	  -DCMAKE_CXX_FLAGS='-O1 -gline-tables-only -fsanitize-coverage=inline-8bit-counters,pc-table' \
+	  -DHALFULP_SANITIZE=address,undefined -DHALFULP_CPU_TARGETS='$(RUNNABLE_TARGETS)' \
+	  -DHWY_INCLUDE_DIR=$(NEW_HIGHWAY)
+
+# `build` and `sanitize` compile all sources, and only the SIMD ones include Highway. Clang gives
+# all its warnings before it optimises.
+test-compilers: build sanitize highway
+	$(call compile_simd,gcc-new,g++,$(NEW_HIGHWAY),)
+	$(call compile_simd,clang-old,clang++,$(HIGHWAY),$(CLANG_FRONT_END))
+	$(call compile_simd,clang-new,clang++,$(NEW_HIGHWAY),$(CLANG_FRONT_END))
+
+test-large: build $(VENV)/.test
+	$(PYTEST) tests/large
 
 # Debian has GoogleTest's sources, but its libraries only for this machine.
 test-arm: highway
@@ -129,6 +167,11 @@ highway:
 
 clean:
 	rm -rf build
+
+build/conda/include/hwy:
+	@command -v micromamba >/dev/null || { \
+	  echo "Install micromamba, or set NEW_HIGHWAY to a checkout of a current Highway." >&2; exit 1; }
+	micromamba create -q -y -p $(abspath build/conda) -c conda-forge --no-deps 'libhwy>=1.4'
 
 $(VENV)/.base:
 	@scripts/apt-install $(BUILD_PACKAGES)

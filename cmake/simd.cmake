@@ -22,6 +22,7 @@ if("avx512_vbmi2" IN_LIST wanted)
   list(APPEND wanted avx512)  # It has kernels of its own only for masked_select.
 endif()
 
+add_custom_target(halfulp_simd)
 set(omitted 0)
 foreach(target highway_target IN ZIP_LISTS simd_targets highway_targets)
   if(NOT target IN_LIST wanted)
@@ -54,6 +55,7 @@ foreach(target highway_target IN ZIP_LISTS simd_targets highway_targets)
     # The rest of -O3 would only lengthen the build.
     target_compile_options(halfulp_${target} PRIVATE "$<$<CONFIG:Release>:-O2;-fpeel-loops>")
   endif()
+  add_dependencies(halfulp_simd halfulp_${target})
   list(APPEND objects $<TARGET_OBJECTS:halfulp_${target}>)
 endforeach()
 if(omitted)

@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::array kDataFormatNames{"NCL", "NLC", "NCHW", "NHWC", "NCDHW", "NDHWC"};
 
+constexpr Int128 kLargestAddressSpace = Int128{1} << 57;
+
 struct Addresses {
   Int128 begin;
   Int128 end;
@@ -77,7 +79,7 @@ void Checks::input(const char* name, const ConstView& view) const {
     fail(name, " must be aligned to ", size, " bytes, got address ", view.data);
   }
   const Addresses span = addresses_of(view);
-  if (span.begin < 0 || span.end > UINTPTR_MAX) {
+  if (span.begin < 0 || span.end > UINTPTR_MAX || span.end - span.begin > kLargestAddressSpace) {
     fail(name, " must lie within memory, got strides ", view.strides, " for ", view.shape);
   }
 }

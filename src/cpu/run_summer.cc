@@ -84,7 +84,7 @@ void RunSummer::flush() {
   if (waiting_ == 0) return;
   alignas(kCacheLine) std::array<uint16_t, kQueueLength> sums;
   kernels_.sum_rows(Terms(std::span(term_offsets_).first(most_terms_)),
-                    {terms_.data(),
+                    {terms_.empty() ? sums.data() : terms_.data(),
                      sums.data(),
                      round_up(waiting_, kernels_.lanes),
                      {1, 0, 0},

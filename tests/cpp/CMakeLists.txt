@@ -1,10 +1,23 @@
 find_package(GTest REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+# Arrays, and the calls that the tests and the fuzzer draw.
+add_library(halfulp_test_support OBJECT agreement.cc arrays.cc calls.cc draw.cc)
+target_link_libraries(halfulp_test_support PUBLIC halfulp_internal OpenMP::OpenMP_CXX ${cuda_runtime})
+
+file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(halfulp_tests ${sources} ${objects})
-target_link_libraries(halfulp_tests PRIVATE halfulp_internal OpenMP::OpenMP_CXX GTest::gtest_main)
-# These spend their time in the library, and optimising them would only slow the build.
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(halfulp_tests PRIVATE halfulp_test_support GTest::gtest_main)
+
+# These spend their time in the library, and their build in GoogleTest's and the standard headers.
+target_compile_options(halfulp_tests PRIVATE -O0)
+target_compile_options(halfulp_test_support PRIVATE -O1)
+set_target_properties(halfulp_tests halfulp_test_support PROPERTIES UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 0 UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 
 include(GoogleTest)
-gtest_discover_tests(halfulp_tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(halfulp_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)
+
+# Only clang links this. See `make fuzz`.
+add_executable(halfulp_fuzzer EXCLUDE_FROM_ALL fuzzer.cc ${objects})
+target_link_libraries(halfulp_fuzzer PRIVATE halfulp_test_support)
+target_link_options(halfulp_fuzzer PRIVATE -fsanitize=fuzzer)

@@ -1,6 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <functional>
 #include <new>
 
 #include "arrays.h"
@@ -10,33 +9,23 @@
 namespace halfulp::test {
 namespace {
 
-using Bits = std::vector<uint16_t>;
-
-template <class Error>
-void expect_refusal(const std::string& start, const std::function<void()>& call) {
-  try {
-    call();
-    ADD_FAILURE() << "nothing threw " << start;
-  } catch (const Error& error) {
-    EXPECT_EQ(std::string(error.what()).substr(0, start.size()), start);
-  }
-}
+using Halves = std::vector<uint16_t>;
 
 TEST(Api, AveragesWhatFloat64WouldLose) {
   // (2^100 + 1 - 2^100 + 0) / 4
-  const Array x(DType::kBFloat16, {1, 4}, Bits{0x7180, 0x3F80, 0xF180, 0});
+  const Array x(DType::kBFloat16, {1, 4}, Halves{0x7180, 0x3F80, 0xF180, 0});
   const PoolOptions options{.data_format = DataFormat::kNCL, .kernel_size = {4}};
   const Array y(DType::kBFloat16, avg_pool_shape(x.view().shape, options));
   avg_pool(x, options, y);
-  EXPECT_EQ(y.values<uint16_t>(), Bits{0x3E80});
+  EXPECT_EQ(y.values<uint16_t>(), Halves{0x3E80});
 }
 
 TEST(Api, WritesAnyDenseOrderOfAxes) {
   const Array y(DType::kInt16, {2, 3}, Dims{1, 2});
   eye(1, y);
-  EXPECT_EQ(y.values<uint16_t>(), (Bits{0, 0, 1, 0, 0, 1}));
-  pad(Array(DType::kInt16, {2, 2}, Bits{1, 2, 3, 4}), {.pad = {1, 0}, .value = int64_t{9}}, y);
-  EXPECT_EQ(y.values<uint16_t>(), (Bits{9, 9, 1, 3, 2, 4}));
+  EXPECT_EQ(y.values<uint16_t>(), (Halves{0, 0, 1, 0, 0, 1}));
+  pad(Array(DType::kInt16, {2, 2}, Halves{1, 2, 3, 4}), {.pad = {1, 0}, .value = int64_t{9}}, y);
+  EXPECT_EQ(y.values<uint16_t>(), (Halves{9, 9, 1, 3, 2, 4}));
 }
 
 TEST(Api, StridesFollowADenseModel) {
@@ -46,55 +35,13 @@ TEST(Api, StridesFollowADenseModel) {
   EXPECT_EQ(strides_like({2, 3}, {2, 3}, {1, 4}), (Dims{3, 1}));
 }
 
-TEST(Api, RefusesMalformedViews) {
-  const Array x(DType::kFloat16, {4});
-  const Array y(DType::kFloat16, {4});
-  const auto refuses = [&](const std::string& start,
-                           const std::function<void(View&, View&)>& spoil) {
-    View in = x;
-    View out = y;
-    spoil(in, out);
-    expect_refusal<ValueError>("lgamma: " + start, [&] { lgamma(in, out); });
-  };
-  refuses("x has elements", [](View& in, View&) { in.data = nullptr; });
-  refuses("x must be aligned", [](View& in, View&) { in.data = static_cast<char*>(in.data) + 1; });
-  refuses("x must have a stride", [](View& in, View&) { in.strides = {}; });
-  refuses("x must have no negative", [](View& in, View&) { in.shape = {-4}; });
-  refuses("x must lie within memory", [](View& in, View&) { in.strides = {INT64_MIN}; });
-  if (std::ranges::count(supported_kernels(), DeviceType::kCuda, &SupportedKernel::device) == 0) {
-    refuses("x is on device cuda:1, for which this build has no kernels", [](View& in, View& out) {
-      in.device = out.device = {DeviceType::kCuda, 1};
-    });
-  }
-  refuses("the result must be on device cpu",
-          [](View&, View& out) { out.device.type = DeviceType::kCuda; });
-  refuses("the result must have shape [4]", [](View&, View& out) { out.shape = {3}; });
-  refuses("the result must be dense", [](View&, View& out) { out.strides = {0}; });
-  refuses("the result must not overlap x", [](View& in, View& out) { out = in; });
-  expect_refusal<TypeError>("lgamma: the result must have dtype float16",
-                            [&] { lgamma(x, Array(DType::kBFloat16, {4})); });
-  expect_refusal<ValueError>("halfulp: an array has at most 8",
-                             [] { Dims{1, 1, 1, 1, 1, 1, 1, 1, 1}; });
-}
-
-TEST(Api, RefusesContradictoryOptions) {
-  expect_refusal<ValueError>("adaptive_max_pool2d: output_size", [] {
-    max_pool_shape({1, 4, 4}, {.kernel_size = {2}, .output_size = {1}});
-  });
-  expect_refusal<ValueError>("avg_pool2d: padding", [] {
-    avg_pool_shape({1, 4, 4}, {.kernel_size = {2}, .padding = {1}, .same_padding = true});
-  });
-}
-
 TEST(Api, CountsWindowsAsTheCallerSays) {
-  const Array x(DType::kBFloat16, {1, 3}, Bits{0x3F80, 0x4040, 0x4080});  // 1, 3, 4
-  PoolOptions options{
+  const Array x(DType::kBFloat16, {1, 3}, Halves{0x3F80, 0x4040, 0x4080});  // 1, 3, 4
+  const PoolOptions options{
       .data_format = DataFormat::kNCL, .kernel_size = {2}, .exclusive = false, .window_count = {2}};
   const Array y(DType::kBFloat16, avg_pool_shape(x.view().shape, options));
   avg_pool(x, options, y);
-  EXPECT_EQ(y.values<uint16_t>(), (Bits{0x4000, 0x4080}));
-  options.window_count = {3};
-  expect_refusal<ValueError>("avg_pool1d: window_count", [&] { avg_pool_shape({1, 3}, options); });
+  EXPECT_EQ(y.values<uint16_t>(), (Halves{0x4000, 0x4080}));
 }
 
 TEST(Api, ListsItsKernels) {

@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+import busy_calls
 import halfulp
 
 
@@ -26,12 +29,16 @@ def test_the_environment_picks_the_target_and_the_threads():
 
 
 def test_an_unknown_target_lists_the_choices():
-    for code in ("halfulp.cpu_target()", "halfulp.avg_pool1d(np.ones((1, 2), np.float16), 2)"):
-        error = run(code, HALFULP_CPU_TARGET="mmx").stderr.splitlines()[-1]
-        choices = ", ".join(halfulp.cpu_targets())
-        assert (
-            error == f"ValueError: halfulp: HALFULP_CPU_TARGET must be one of {choices}, got 'mmx'"
-        )
+    code = """
+for call in (halfulp.cpu_target, lambda: halfulp.eye(0), lambda: halfulp.lgamma(np.ones(1))):
+    try:
+        call()
+    except ValueError as error:
+        print(error)
+"""
+    choices = ", ".join(halfulp.cpu_targets())
+    message = f"halfulp: HALFULP_CPU_TARGET must be one of {choices}, got 'mmx'\n"
+    assert run(code, HALFULP_CPU_TARGET="mmx").stdout == 3 * message
 
 
 def test_importing_brings_in_no_framework():
@@ -39,13 +46,16 @@ def test_importing_brings_in_no_framework():
     assert run(code).stdout == "set()\n"
 
 
-def test_a_forked_child_can_go_on():
-    code = """
-x = np.ones((1, 64, 99, 99), np.float16)
-expected = halfulp.avg_pool2d(x, 3)
-if os.fork() == 0:
-    __import__("signal").alarm(30)
-    os._exit(7 if np.array_equal(halfulp.avg_pool2d(x, 3), expected) else 1)
-print(os.waitstatus_to_exitcode(os.wait()[1]))
-"""
-    assert run(code, OMP_NUM_THREADS="2").stdout == "7\n"
+def busy(scenario):
+    command = [sys.executable, busy_calls.__file__, scenario]
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    return subprocess.check_output(command, env=environment, text=True, timeout=120).split()
+
+
+def test_eight_threads_may_all_make_the_first_call():
+    assert busy("in_threads") == [busy_calls.digest(seed) for seed in range(busy_calls.THREADS)]
+
+
+@pytest.mark.parametrize("when", ["after_threads", "during_first_use"])
+def test_a_forked_child_can_go_on(when):
+    assert busy(when) == [busy_calls.digest(0)]

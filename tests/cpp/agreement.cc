@@ -1,0 +1,136 @@
+#include "agreement.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <exception>
+#include <sstream>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "core/checks.h"
+#include "cpu/target.h"
+#include "halfulp/runtime.h"
+
+namespace halfulp::test {
+namespace {
+
+// The register that holds the floating-point mode, and what a caller might change in it.
+#if defined(__x86_64__)
+uint64_t control() { return _mm_getcsr() & ~0x3F; }
+void set_control(uint64_t bits) { _mm_setcsr(bits); }
+constexpr uint64_t kHostileBits = 0x8040 | 0x0680;  // Flushing; traps but inexact and underflow.
+#elif defined(__aarch64__)
+uint64_t control() {
+  uint64_t bits = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(bits));
+  return bits;
+}
+void set_control(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
+constexpr uint64_t kHostileBits = 7 << 24;  // Flushing, default NaN, and the other half format.
+#else
+uint64_t control() { return std::fegetround(); }
+void set_control(uint64_t /*bits*/) {}
+constexpr uint64_t kHostileBits = 0;
+#endif
+
+// Sets a mode on this thread and on OpenMP's pooled ones.
+class HostileMode {
+ public:
+  explicit HostileMode(int rounding) {
+#pragma omp parallel
+    {
+      std::fesetround(rounding);
+      set_control(control() ^ kHostileBits);
+    }
+    control_ = control();
+  }
+  ~HostileMode() {
+#pragma omp parallel
+    std::fesetenv(FE_DFL_ENV);
+  }
+  HostileMode(const HostileMode&) = delete;
+  HostileMode& operator=(const HostileMode&) = delete;
+
+  [[nodiscard]] bool is_intact() const {
+    bool intact = true;
+#pragma omp parallel reduction(&& : intact)
+    intact = control() == control_;
+    return intact;
+  }
+
+ private:
+  uint64_t control_;
+};
+
+Array contiguous(const Array& array) {
+  return array.with_strides(contiguous_strides(array.view().shape));
+}
+
+}  // namespace
+
+Arrays plain_results(const Call& call) {
+  Arrays inputs;
+  Arrays results;
+  std::ranges::transform(call.inputs, std::back_inserter(inputs), contiguous);
+  for (const Array& result : call.results) {
+    results.emplace_back(result.view().dtype, result.view().shape);
+  }
+  cpu::set_target("scalar");
+  omp_set_num_threads(1);
+  call.run(inputs, results);
+  return results;
+}
+
+std::string difference(const Call& call, const Arrays& expected) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Array& result = call.results[i];
+    const bool is_alike = result.view().strides == expected[i].view().strides;
+    const Array actual = is_alike ? result : contiguous(result);
+    if (have_same_bits(actual, expected[i])) continue;
+    const auto place = std::ranges::mismatch(actual.memory(), expected[i].memory()).in1;
+    const int64_t element = (place - actual.memory().begin()) / size_of(result.view().dtype);
+    return "result " + std::to_string(i) + " differs at element " + std::to_string(element);
+  }
+  return "";
+}
+
+std::string difference_on_any_target(const Call& call, const Arrays& expected, Draw& draw) {
+  for (const std::string& target : cpu_targets()) {
+    const auto threads = draw.pick<int>({2, 1, 3, 7});
+    const auto rounding = draw.pick<int>({FE_TONEAREST, FE_DOWNWARD, FE_UPWARD, FE_TOWARDZERO});
+    const auto junk = static_cast<uint8_t>(draw.below(256) ^ 0x5A);
+    for (const Array& result : call.results) std::ranges::fill(result.memory(), junk);
+    cpu::set_target(target);
+    omp_set_num_threads(threads);
+    std::string fault;
+    try {
+      const HostileMode mode(rounding);
+      call.run(call.inputs, call.results);
+      fault = mode.is_intact() ? difference(call, expected) : "the floating-point mode changed";
+    } catch (const std::exception& error) {
+      fault = error.what();
+    }
+    if (!fault.empty()) {
+      return fault.append(" on ").append(target).append(", threads: " + std::to_string(threads));
+    }
+  }
+  return "";
+}
+
+std::string describe(const Call& call) {
+  std::ostringstream out;
+  out << call.options;
+  for (const Arrays* arrays : {&call.inputs, &call.results}) {
+    for (const View view : *arrays) {
+      out << (arrays == &call.inputs ? "\n  input " : "\n  result ") << view.dtype << ' '
+          << view.shape << " strides " << view.strides;
+    }
+  }
+  return out.str();
+}
+
+}  // namespace halfulp::test

@@ -1,0 +1,304 @@
+// Every public function refuses each way of spoiling each of its arguments, before it writes.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <functional>
+#include <stdexcept>
+
+#include "arrays.h"
+#include "halfulp/halfulp.h"
+
+namespace halfulp::test {
+namespace {
+
+using Views = std::vector<View>;
+
+constexpr DType kHalf = DType::kFloat16;
+constexpr auto kBadEnum = 200;
+
+// Bits, so that a fault can name the roles that it applies to.
+enum Role : uint8_t {
+  kInput = 1,
+  kTiedInput = 2,  // Its shape follows from another argument's.
+  kOutput = 4,
+  kFreeOutput = 8,  // Its shape sets the others'.
+  kOutputs = kOutput | kFreeOutput,
+  kAll = 15,
+};
+
+struct Argument {
+  const char* name;
+  Role role;
+  DType dtype;
+  Dims shape;
+};
+
+struct Function {
+  const char* name;
+  const char* op;  // As messages have it.
+  std::vector<Argument> arguments;
+  void (*call)(const Views&);
+};
+
+const Dims kX{2, 3, 2};
+const Dims kPooled{2, 3, 1};
+PoolOptions windows() { return {.data_format = DataFormat::kNCL, .kernel_size = {2}}; }
+PadOptions widths() { return {.pad = {1, 1}, .mode = PadMode::kReflect}; }
+constexpr FrameOptions kFrames{2, 1};
+
+const Argument kReadX{"x", kInput, kHalf, kX};
+const Argument kTiedX{"x", kTiedInput, kHalf, kX};
+const Argument kDx{"the gradient", kFreeOutput, kHalf, kX};
+const Argument kMask{"mask", kTiedInput, DType::kBool, kX};
+Argument result(const Dims& shape, DType dtype = kHalf) {
+  return {"the result", kOutput, dtype, shape};
+}
+Argument dy(const Dims& shape) { return {"grad_out", kTiedInput, kHalf, shape}; }
+
+const std::vector<Function> kFunctions{
+    {"avg_pool",
+     "avg_pool1d",
+     {kReadX, result(kPooled)},
+     [](const Views& v) { avg_pool(v[0], windows(), v[1]); }},
+    {"avg_pool_backward",
+     "avg_pool1d",
+     {dy(kPooled), kDx},
+     [](const Views& v) { avg_pool_backward(v[0], windows(), v[1]); }},
+    {"max_pool",
+     "max_pool1d",
+     {kReadX,
+      result(kPooled),
+      {"indices", kOutput, DType::kInt64, kPooled},
+      {"winners", kOutput, DType::kInt16, kPooled}},
+     [](const Views& v) {
+       max_pool(v[0], windows(), v[1], {v[2], v[3]});
+     }},
+    {"max_pool_backward",
+     "max_pool1d",
+     {dy(kPooled), kTiedX, kDx},
+     [](const Views& v) { max_pool_backward(v[0], v[1], windows(), v[2]); }},
+    {"max_pool_backward_from_indices",
+     "max_pool1d",
+     {dy(kPooled), {"indices", kTiedInput, DType::kInt64, kPooled}, kDx},
+     [](const Views& v) { max_pool_backward_from_indices(v[0], v[1], windows(), v[2]); }},
+    {"max_pool_backward_from_winners",
+     "max_pool1d",
+     {dy(kPooled), {"winners", kTiedInput, DType::kInt16, kPooled}, kDx},
+     [](const Views& v) { max_pool_backward_from_winners(v[0], v[1], windows(), v[2]); }},
+    {"pad", "pad", {kReadX, result({2, 3, 4})}, [](const Views& v) { pad(v[0], widths(), v[1]); }},
+    {"pad_backward",
+     "pad",
+     {dy({2, 3, 4}), kDx},
+     [](const Views& v) { pad_backward(v[0], widths(), v[1]); }},
+    {"frame",
+     "frame",
+     {kReadX, result({2, 3, 2, 1})},
+     [](const Views& v) { frame(v[0], kFrames, v[1]); }},
+    {"frame_backward",
+     "frame",
+     {dy({2, 3, 2, 1}), kDx},
+     [](const Views& v) { frame_backward(v[0], kFrames, v[1]); }},
+    {"lgamma", "lgamma", {kReadX, result(kX)}, [](const Views& v) { lgamma(v[0], v[1]); }},
+    {"lgamma_backward",
+     "lgamma",
+     {dy(kX), kTiedX, kDx},
+     [](const Views& v) { lgamma_backward(v[0], v[1], v[2]); }},
+    {"masked_select",
+     "masked_select",
+     {kReadX, kMask},
+     [](const Views& v) {
+       static const Array y(kHalf, {12});
+       masked_select(v[0], v[1], [](int64_t) { return y.view().data; });
+     }},
+    {"masked_select_backward",
+     "masked_select",
+     {dy({12}), kMask, kDx},
+     [](const Views& v) { masked_select_backward(v[0], v[1], v[2]); }},
+    {"isclose",
+     "isclose",
+     {kReadX, {"y", kTiedInput, kHalf, kX}, result(kX, DType::kBool)},
+     [](const Views& v) { isclose(v[0], v[1], {}, v[2]); }},
+    {"allclose",
+     "allclose",
+     {kReadX, {"y", kTiedInput, kHalf, kX}},
+     [](const Views& v) { allclose(v[0], v[1]); }},
+    {"eye",
+     "eye",
+     {{"the result", kFreeOutput, kHalf, {2, 3}}},
+     [](const Views& v) { eye(0, v[0]); }},
+    {"cast",
+     "cast",
+     {kReadX, result(kX, DType::kFloat32)},
+     [](const Views& v) { cast(v[0], v[1]); }},
+};
+
+struct Fault {
+  int roles;
+  const char* message;  // A part of it.
+  void (*spoil)(View&);
+};
+
+const std::vector<Fault> kFaults{
+    {kAll, "must not be null", [](View& v) { v.data = nullptr; }},
+    {kAll, "no valid dtype", [](View& v) { v.dtype = static_cast<DType>(kBadEnum); }},
+    {kAll, "device", [](View& v) { v.device.type = static_cast<DeviceType>(kBadEnum); }},
+    {kAll, "a stride for each axis", [](View& v) { v.strides = {}; }},
+    {kAll, "no negative length", [](View& v) { v.shape[0] = -2; }},
+    {kAll, "must fit 64 bits", [](View& v) { v.shape[0] = INT64_MAX; }},
+    {kAll, "within memory", [](View& v) { v.strides[0] = INT64_MIN; }},
+    {kAll, "within memory", [](View& v) { v.strides[0] = INT64_MAX; }},
+    {kTiedInput | kOutput, "must ", [](View& v) { v.shape[0] += 1; }},
+    {kTiedInput | kOutput, "must be on device cpu",
+     [](View& v) { v.device.type = DeviceType::kCuda; }},
+    {kTiedInput | kOutput, "dtype", [](View& v) { v.dtype = DType::kUInt16; }},
+    {kOutput, "must have shape", [](View& v) { v.shape.push_back(1), v.strides.push_back(1); }},
+    {kOutputs, "must be dense", [](View& v) { v.strides[0] = 0; }},
+    {kOutputs, "must be dense", [](View& v) { v.strides[0] -= 1; }},
+    {kOutputs, "must be dense", [](View& v) { v.strides[0] += 1; }},
+    {kOutputs, "must be dense", [](View& v) { v.strides[0] *= -1; }},
+};
+
+// The message of the TypeError or ValueError.
+std::string refusal_of(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const std::invalid_argument& error) {
+    return error.what();
+  }
+  return "nothing was refused";
+}
+
+void expect_refusal(const std::string& op, const char* part, const std::function<void()>& call) {
+  const std::string message = refusal_of(call);
+  EXPECT_TRUE(message.starts_with(op + ": ") && message.find(part) != std::string::npos)
+      << "expected " << op << ": ..." << part << "..., got " << message;
+}
+
+class Refusals : public testing::TestWithParam<Function> {
+ protected:
+  // The arrays are read-only afterwards, since a call that is refused must write nothing.
+  void SetUp() override {
+    for (const Argument& argument : GetParam().arguments) {
+      const Array& array = arrays_.emplace_back(argument.dtype, argument.shape);
+      if (argument.dtype == DType::kBool) std::ranges::fill(array.memory(), 1);
+    }
+    GetParam().call({arrays_.begin(), arrays_.end()});
+    for (const Array& array : arrays_) array.freeze();
+  }
+
+  void expect_refused(size_t argument, const char* part, const std::function<void(View&)>& spoil) {
+    SCOPED_TRACE(GetParam().arguments[argument].name);
+    Views views(arrays_.begin(), arrays_.end());
+    spoil(views[argument]);
+    expect_refusal(GetParam().op, part, [&] { GetParam().call(views); });
+  }
+
+  std::vector<Array> arrays_;
+};
+
+TEST_P(Refusals, OfMalformedViews) {
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    for (const Fault& fault : kFaults) {
+      if ((fault.roles & GetParam().arguments[i].role) == 0) continue;
+      expect_refused(i, fault.message, fault.spoil);
+    }
+    if (size_of(arrays_[i].view().dtype) == 1) continue;
+    expect_refused(i, "must be aligned", [](View& v) { v.data = static_cast<char*>(v.data) - 1; });
+  }
+}
+
+TEST_P(Refusals, OfAnOutputThatSharesEitherEndOfAnotherArgument) {
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    for (size_t other = 0; other < arrays_.size(); ++other) {
+      if (other == i || (GetParam().arguments[i].role & kOutputs) == 0) continue;
+      const std::span<uint8_t> theirs = arrays_[other].memory();
+      const int width = size_of(arrays_[i].view().dtype);
+      uint8_t* first = theirs.data() - reinterpret_cast<uintptr_t>(theirs.data()) % width;
+      for (uint8_t* start :
+           {first + width - arrays_[i].memory().size(), &theirs.back() + 1 - width}) {
+        expect_refused(i, "must not overlap", [&](View& v) { v.data = start; });
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Refusals, testing::ValuesIn(kFunctions),
+                         [](const auto& info) { return info.param.name; });
+
+TEST(Refusal, OfWhatAnAllocatorReturns) {
+  const Array x(kHalf, {4});
+  const Array mask(DType::kBool, {4}, std::vector<uint8_t>{1, 1, 0, 0});
+  const auto refuses = [&](const char* part, const Allocator& allocate) {
+    expect_refusal("masked_select", part, [&] { masked_select(x, mask, allocate); });
+  };
+  refuses("allocate must not be empty", {});
+  refuses("must not be null", [](int64_t) { return nullptr; });
+  refuses("must be aligned", [&](int64_t) { return &x.memory()[1]; });
+  refuses("must not overlap x", [&](int64_t) { return &x.memory()[4]; });
+  refuses("must not overlap mask", [&](int64_t) { return mask.view().data; });
+  EXPECT_THROW(masked_select(x, mask, [](int64_t) -> void* { throw std::bad_alloc(); }),
+               std::bad_alloc);
+}
+
+TEST(Refusal, OfUnknownEnumerators) {
+  const auto format = static_cast<DataFormat>(kBadEnum);
+  const PoolOptions pooling{.data_format = format, .kernel_size = {1}};
+  expect_refusal("avg_pool3d", "data_format", [&] { avg_pool_shape(kX, pooling); });
+  expect_refusal("max_pool3d", "data_format", [&] { max_pool_shape(kX, pooling); });
+  expect_refusal("max_pool3d", "data_format", [&] { max_pool_winners_dtype(kX, pooling); });
+  expect_refusal("pad", "data_format", [&] { pad_shape(kX, {.data_format = format}); });
+  expect_refusal("pad", "mode", [] { pad_shape(kX, {.mode = static_cast<PadMode>(kBadEnum)}); });
+  expect_refusal("halfulp", "dtype", [] { size_of(static_cast<DType>(kBadEnum)); });
+  expect_refusal("halfulp", "dtype", [] { name_of(static_cast<DType>(kBadEnum)); });
+  expect_refusal("halfulp", "device", [] { name_of(static_cast<DeviceType>(kBadEnum)); });
+}
+
+TEST(Refusal, OfImpossibleShapes) {
+  for (const auto& [part, shape] :
+       {std::pair("negative", Dims{-1, 2, 2}), std::pair("64 bits", Dims{INT64_MAX, 2, 2})}) {
+    const Dims& x = shape;
+    expect_refusal("avg_pool1d", part, [&] { avg_pool_shape(x, windows()); });
+    expect_refusal("max_pool1d", part, [&] { max_pool_shape(x, windows()); });
+    expect_refusal("pad", part, [&] { pad_shape(x, widths()); });
+    expect_refusal("frame", part, [&] { frame_shape(x, kFrames); });
+    expect_refusal("isclose", part, [&] { isclose_shape(x, {}); });
+    expect_refusal("eye", part, [&] { eye_shape(x[0], x[1]); });
+  }
+  const Dims largest{1, 1, 1, 1, 1, 1, 1, 2};
+  expect_refusal("frame", "from 1 to 7 axes", [&] { frame_shape(largest, kFrames); });
+  expect_refusal("halfulp", "at most 8 axes", [&] { Dims(largest).push_back(1); });
+  expect_refusal("eye", "2 axes", [] { eye(0, Array(kHalf, kX)); });
+}
+
+TEST(Refusal, OfContradictoryOptions) {
+  expect_refusal("adaptive_max_pool2d", "output_size", [] {
+    max_pool_shape({1, 4, 4}, {.kernel_size = {2}, .output_size = {1}});
+  });
+  expect_refusal("avg_pool2d", "padding", [] {
+    avg_pool_shape({1, 4, 4}, {.kernel_size = {2}, .padding = {1}, .same_padding = true});
+  });
+  expect_refusal("avg_pool2d", "window_count", [] {
+    avg_pool_shape({1, 3, 3}, {.kernel_size = {2}, .window_count = {3}});
+  });
+}
+
+TEST(Refusal, TellsAWrongTypeFromAWrongValue) {
+  const Array x(kHalf, {4});
+  EXPECT_THROW(lgamma(x, Array(DType::kBFloat16, {4})), TypeError);
+  EXPECT_THROW(lgamma(x, Array(kHalf, {3})), ValueError);
+}
+
+TEST(Refusal, OfCudaInABuildWithoutIt) {
+  if (std::ranges::count(supported_kernels(), DeviceType::kCuda, &SupportedKernel::device) > 0) {
+    GTEST_SKIP() << "this build has CUDA";
+  }
+  const Array array(kHalf, {2, 2});
+  View y = array;
+  y.device = {DeviceType::kCuda, 1};
+  expect_refusal("eye", "on device cuda:1, for which this build has no kernels",
+                 [&] { eye(0, y); });
+}
+
+}  // namespace
+}  // namespace halfulp::test
