@@ -17,7 +17,6 @@ inline constexpr Lanes kAllLanes = (1 << kLanes) - 1;
 
 __device__ inline bool has(Lanes lanes, int lane) { return (lanes >> lane & 1) != 0; }
 __device__ inline int first_of(Lanes lanes) { return __ffs(static_cast<int>(lanes)) - 1; }
-__device__ inline int last_of(Lanes lanes) { return 31 - __clz(static_cast<int>(lanes)); }
 
 // The lanes i for which first + i is in [0, limit).
 template <class Int>
@@ -142,7 +141,8 @@ __device__ __forceinline__ void store(const Pack<T>& pack, T* first, Step step, 
     }
   };
   if (step != 1) return store_each(step);
-  lanes == kAllLanes&& is_aligned(first) ? store_aligned(pack, first) : store_each(1);
+  if (lanes == kAllLanes && is_aligned(first)) return store_aligned(pack, first);
+  store_each(1);
 }
 
 }  // namespace halfulp::cuda
