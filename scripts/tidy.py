@@ -45,6 +45,8 @@ def is_checked(entry: dict[str, str]) -> bool:
     source, command = Path(entry["file"]), entry["command"]
     if any(target in command for target in NARROW_TARGETS):
         return "\n#if" in source.read_text()
+    if source.parent.name == "Unity":  # CMake has joined the C++ tests into one source.
+        return True
     return "halfulp_cuda.dir" not in command and any(map(source.is_relative_to, CHECKED))
 
 
