@@ -165,6 +165,13 @@ highway:
 	mkdir -p $(HIGHWAY)
 	cp -ru /usr/include/hwy $(HIGHWAY)
 
+# Each way to install, outside the checkout. ccache makes them cost about one build in all.
+.PHONY: test-install
+test-install: $(VENV)/.test
+	@scripts/apt-install ccache git
+	CMAKE_ARGS="-DHALFULP_CUDA=$(HALFULP_CUDA) -DHALFULP_WERROR=ON $$CMAKE_ARGS" \
+	  CUDAARCHS='$(CUDA_ARCHITECTURES)' $(PYTEST) tests/install $(ARGS)
+
 clean:
 	rm -rf build
 

@@ -9,8 +9,6 @@ import inspect
 import re
 from pathlib import Path
 
-from halfulp import _cli
-
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests" / "data" / "released"
 
@@ -120,7 +118,7 @@ PARTS = {
     "python": lambda: python_facts("halfulp", "halfulp.grad", "halfulp.testing"),
     "torch": torch_facts,
     "paddle": lambda: python_facts("halfulp.paddle"),
-    "command": lambda: command_facts(_cli.parser()),
+    "command": lambda: command_facts(importlib.import_module("halfulp._cli").parser()),
     "cpp": cpp_facts,
 }
 
