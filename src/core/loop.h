@@ -21,9 +21,21 @@ class Loop {
   struct Axis {
     int64_t length;
     Offsets stride;
+
+    bool operator==(const Axis&) const = default;
   };
 
-  Loop() = default;
+  // Small copies pay for making and copying loops, so these leave the unused axes alone.
+  Loop() {}
+  Loop(const Loop& other) { *this = other; }
+  Loop& operator=(const Loop& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+    rank_ = other.rank_;
+    for (int axis = 0; axis < rank_; ++axis) {
+      axes_[axis] = other.axes_[axis];
+      asm("");  // Or this becomes a call.
+    }
+    return *this;
+  }
   Loop(const Dims& shape, const std::array<Dims, kOperands>& strides) {
     for (int axis = 0; axis < shape.size(); ++axis) {
       Offsets stride;
@@ -35,7 +47,7 @@ class Loop {
   void push_back(const Axis& axis) { axes_[rank_++] = axis; }
   Axis pop_back() { return axes_[--rank_]; }
   Axis take(int axis) {
-    std::rotate(axes_.begin() + axis, axes_.begin() + axis + 1, axes_.begin() + rank_);
+    for (; axis + 1 < rank_; ++axis) std::swap(axes_[axis], axes_[axis + 1]);
     return pop_back();
   }
 
@@ -47,6 +59,10 @@ class Loop {
     int64_t size = 1;
     for (int axis = 0; axis < rank_; ++axis) size *= axes_[axis].length;
     return size;
+  }
+
+  bool operator==(const Loop& other) const {
+    return rank_ == other.rank_ && std::equal(&axes_[0], &axes_[0] + rank_, &other.axes_[0]);
   }
 
   // Puts the axes in one operand's order in memory.
@@ -165,7 +181,7 @@ class Loop {
   }
 
  private:
-  std::array<Axis, kMaxLoopRank> axes_{};
+  std::array<Axis, kMaxLoopRank> axes_;
   int rank_ = 0;
 };
 

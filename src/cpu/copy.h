@@ -1,29 +1,15 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <span>
 #include <utility>
 
 #include "core/loop.h"
 #include "cpu/target.h"
 
 namespace halfulp::cpu {
-
-template <class T>
-void copy_line(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t count) {
-  if (to_step == 1 && from_step == 1) {
-    std::memcpy(to, from, count * sizeof(T));
-  } else if (to_step == 1 && from_step == 0 && *from == 0) {
-    std::memset(to, 0, count * sizeof(T));
-  } else if (to_step == 1 && from_step == 0) {
-    std::fill_n(to, count, T{*from});
-  } else if (to_step == 1 && from_step == 2) {  // A constant step lets the compiler vectorise.
-    for (int64_t i = 0; i < count; ++i) to[i] = from[2 * i];
-  } else {
-    for (int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
-  }
-}
 
 // Operand 0 is the destination, and operand 1 the source.
 using CopyLoop = Loop<2>;
@@ -38,11 +24,11 @@ void parallel_copy(CopyLoop loop, void* to, const void* from, int width);
 template <size_t kOperands>
 CopyLoop packing(const Loop<kOperands>& loop, size_t operand) {
   CopyLoop result;
-  int64_t stride = loop.size();
-  for (int axis = 0; axis < loop.rank(); ++axis) {
-    stride /= loop[axis].length;
-    result.push_back({loop[axis].length, {stride, loop[axis].stride[operand]}});
-  }
+  for (int axis = 0; axis < loop.rank(); ++axis)
+    result.push_back({loop[axis].length, {0, loop[axis].stride[operand]}});
+  int64_t stride = 1;
+  for (int axis = loop.rank() - 1; axis >= 0; stride *= loop[axis--].length)
+    result[axis].stride[0] = stride;
   return result;
 }
 
@@ -53,17 +39,38 @@ inline CopyLoop reversed(CopyLoop loop) {
   return loop;
 }
 
-struct CopyKernels {
-  // Of both sides of a transposition, and of a row.
-  static constexpr int64_t kShortest = 8;
+// How to make a block of the destination from bytes in a few blocks of the source.
+struct Shuffle {
+  static constexpr int kBytes = 16;
+  static constexpr int kMostSources = 4;
+  static constexpr uint8_t kNoByte = 0x80;
 
-  // Rows that are contiguous in the destination, and contiguous or one value in the source.
+  std::array<std::array<uint8_t, kBytes>, kMostSources> picks;
+  std::array<int64_t, kMostSources> offsets;  // In bytes.
+  int sources = 0;
+  int64_t positions = 0;  // How many of a line's one block holds.
+};
+
+struct CopyKernels {
+  static constexpr int64_t kShortestSide = 8;  // Of a transposition.
+
+  // Rows that are contiguous in the destination, and have steps of 1, 0 or -1 in the source.
   void (*copy_rows)(const uint16_t* from, uint16_t* to, const CopyLoop::Axis& rows,
                     const CopyLoop::Axis& row);
 
   // to[column * to_stride + row] = from[row * from_stride + column]
   void (*transpose)(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
+
+  // Covers each line with blocks, in ascending order. The strides are in bytes.
+  void (*shuffle)(const Shuffle& shuffle, const uint8_t* from, uint8_t* to,
+                  const CopyLoop::Axis& lines, const CopyLoop::Axis& line);
+
+  // Writes whole cache lines without reading them first, and meanwhile prefetches `upcoming`.
+  void (*stream)(const std::byte* from, std::byte* to, int64_t lines,
+                 std::span<const std::byte> upcoming);
+  // Makes what was streamed visible to other threads.
+  void (*finish_streams)();
 };
 
 HALFULP_SIMD_TABLE(CopyKernels, copy_kernels)

@@ -3,97 +3,112 @@
 #include <algorithm>
 
 #include "cpu/parallel.h"
-#include "cpu/scratch.h"
+#include "cpu/tile_writer.h"
 #include "numeric/integer.h"
 
 namespace halfulp::cpu {
 
-void RunSummer::sum(CopyLoop box, const uint16_t* from, std::span<const int64_t> offsets,
-                    uint16_t* to, size_t mirrored) {
-  if (mirrored > 0) {
-    const CopyLoop::Axis line = box.pop_back();
-    return box.for_each([&](const CopyLoop::Offsets& at) {
-      enqueue(from + at[1], offsets, to + at[0], line, mirrored);
-    });
+void RunSummer::sum(const CopyLoop& box, const uint16_t* from, std::span<const Term> terms,
+                    uint16_t* to) {
+  if (terms.empty()) {
+    constexpr uint16_t kZero = 0;
+    CopyLoop zeros = box;
+    for (int a = 0; a < box.rank(); ++a) zeros[a].stride[1] = 0;
+    return copy(zeros, to, &kZero, 2);
   }
+  const Sums sums{from, terms, to};
+  if (!sum_in_place(box, sums)) sum_packed(box, {}, sums);
+}
+
+// Returns false, and does nothing, unless the results and their terms have long rows in common.
+bool RunSummer::sum_in_place(CopyLoop box, const Sums& sums) {
+  uint32_t long_axes = 0;
+  for (int a = 0; a < box.rank(); ++a) long_axes |= uint32_t{box[a].length > 1} << a;
   box.merge();
-  const CopyLoop::Axis row = box[box.rank() - 1];
-  const bool long_rows = row.stride[0] == 1 && row.length >= kernels_.lanes;
-  if (long_rows && (row.stride[1] == 1 || offsets.empty())) {
-    box.pop_back();
-    const auto take_steps = [&] {
-      const CopyLoop::Axis axis = box.rank() > 0 ? box.pop_back() : CopyLoop::Axis{1, {}};
-      return Steps{axis.length, offsets.empty() ? 0 : axis.stride[1], axis.stride[0]};
-    };
-    const Steps inner = take_steps();
-    const Steps outer = take_steps();
-    const Terms terms(offsets);
-    box.for_each([&](const CopyLoop::Offsets& at) {
-      kernels_.sum_rows(terms, {from + (offsets.empty() ? 0 : at[1]), to + at[0], row.length, inner,
-                                outer, &ahead});
-    });
-  } else if (long_rows && row.stride[1] == 0) {  // A broadcast: each row is one sum.
-    box.pop_back();
-    const uint16_t* known = nullptr;
-    uint16_t value = 0;
-    box.for_each([&](const CopyLoop::Offsets& at) {
-      if (known != from + at[1]) {
-        known = from + at[1];
-        enqueue(known, offsets, &value, {1, {}});
-        flush();
-      }
-      std::fill_n(to + at[0], row.length, value);
-    });
-  } else if (long_rows &&
-             offsets.size() == 1) {  // Each is nearly a copy, and can be mended in place.
-    copy(box, to, from + offsets[0], 2);
-    for (int a = 0; a < box.rank(); ++a) box[a].stride[1] = box[a].stride[0];
-    sum(box, to, std::array<int64_t, 1>{}, to);
-  } else {
-    const CopyLoop::Axis line = box.take(box.row_axis(kernels_.lanes));
-    box.for_each(
-        [&](const CopyLoop::Offsets& at) { enqueue(from + at[1], offsets, to + at[0], line); });
+  const CopyLoop::Axis row = box.pop_back();
+  if (row.stride[0] != 1 || row.stride[1] != 1 || row.length < kernels_.lanes) return false;
+  offsets_.clear();
+  for (const Term& term : sums.terms) {
+    if ((term.mirrored_axes & long_axes) != 0) return false;
+    offsets_.push_back(term.offset);
   }
+  const Steps inner = take_steps(box, 1, 0);
+  const Steps outer = take_steps(box, 1, 0);
+  const Terms terms(offsets_);
+  box.for_each([&](const CopyLoop::Offsets& at) {
+    kernels_.sum_rows(terms,
+                      {sums.from + at[1], sums.to + at[0], row.length, inner, outer, &ahead});
+  });
+  return true;
 }
 
-void RunSummer::enqueue(const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to,
-                        const CopyLoop::Axis& line, size_t mirrored) {
-  while (term_offsets_.size() < offsets.size()) {
-    term_offsets_.push_back(std::ssize(terms_));
-    terms_.resize(terms_.size() + kQueueLength);
+// For the part of a box that starts at `begin`.
+void RunSummer::sum_packed(CopyLoop part, Position begin, const Sums& sums) {
+  constexpr int64_t kBufferElements = 1 << 13;
+  constexpr int64_t kFewestSums = 256;
+  // Along a broadcast axis the sums are all the same, and are made once.
+  CopyLoop distinct = part;
+  CopyLoop to_results = part;
+  int64_t count = 1;
+  int outermost = 0;
+  for (int a = part.rank() - 1; a >= 0; --a) {
+    if (part[a].stride[1] == 0) distinct[a].length = 1;
+    if (distinct[a].length > 1) outermost = a;
+    distinct[a].stride[0] = count;
+    to_results[a].stride[1] = distinct[a].length > 1 ? count : 0;
+    count *= distinct[a].length;
   }
-  const auto [to_step, from_step] = line.stride;
-  for (int64_t done = 0; done < line.length;) {
-    const int64_t count = std::min(line.length - done, kQueueLength - waiting_);
-    for (size_t j = 0; j < offsets.size(); ++j) {
-      const int64_t step = j + mirrored < offsets.size() ? from_step : -from_step;
-      const uint16_t* term = from + offsets[j] + done * step;
-      uint16_t* queued = &terms_[j * kQueueLength + waiting_];
-      for (int64_t i = 0; i < count; ++i) queued[i] = term[i * step];
+  const int64_t terms = std::ssize(sums.terms);
+  if (count > kFewestSums && count * terms > kBufferElements) {
+    const int64_t length = part[outermost].length;
+    part[outermost].length = length / 2;
+    sum_packed(part, begin, sums);
+    begin[outermost] += length / 2;
+    part[outermost].length = length - length / 2;
+    return sum_packed(part, begin, sums);
+  }
+
+  const int64_t pitch = round_up(count, kernels_.lanes);
+  auto* buffer = scratch_.reserve<uint16_t>((terms + 1) * pitch);
+  offsets_.clear();
+  for (int64_t j = 0; j < terms; ++j) {
+    offsets_.push_back(j * pitch);
+    // Zeros in the spare lanes keep them off the slow paths.
+    if (count != pitch) std::fill_n(buffer + (j + 1) * pitch - kernels_.lanes, kernels_.lanes, 0);
+  }
+  pack(distinct, begin, sums, buffer, pitch);
+  uint16_t* to = sums.to;
+  for (int a = 0; a < part.rank(); ++a) to += begin[a] * part[a].stride[0];
+  const bool is_direct = count >= kernels_.lanes && count == part.size() && part.is_contiguous(0);
+  uint16_t* results = is_direct ? to : buffer + terms * pitch;
+  kernels_.sum_rows(Terms(offsets_),
+                    {buffer, results, is_direct ? count : pitch, {1, 0, 0}, {1, 0, 0}, &ahead});
+  if (!is_direct) copy(to_results, to, results, 2);
+}
+
+// Evenly spaced terms, such as those of a replicated edge, go in one copy.
+void RunSummer::pack(const CopyLoop& part, const Position& begin, const Sums& sums,
+                     uint16_t* buffer, int64_t pitch) {
+  for (std::span<const Term> rest = sums.terms; !rest.empty();) {
+    const Term first = rest[0];
+    const int64_t step = rest.size() > 1 ? rest[1].offset - first.offset : 0;
+    int64_t count = 1;
+    while (count < std::ssize(rest) && part.rank() < kMaxLoopRank &&
+           rest[count].mirrored_axes == first.mirrored_axes &&
+           rest[count].offset == rest[count - 1].offset + step)
+      ++count;
+    CopyLoop loop;
+    if (count > 1) loop.push_back({count, {pitch, step}});
+    const uint16_t* from = sums.from + first.offset;
+    for (int a = 0; a < part.rank(); ++a) {
+      const int64_t stride = part[a].stride[1] * ((first.mirrored_axes >> a & 1) != 0 ? -1 : 1);
+      from += begin[a] * stride;
+      if (part[a].length > 1) loop.push_back({part[a].length, {part[a].stride[0], stride}});
     }
-    uint16_t** results = &results_[waiting_];
-    for (int64_t i = 0; i < count; ++i) results[i] = to + (done + i) * to_step;
-    most_terms_ = std::max(most_terms_, offsets.size());
-    waiting_ += count;
-    done += count;
-    if (waiting_ == kQueueLength) flush();
+    copy(loop, buffer, from, 2);
+    buffer += count * pitch;
+    rest = rest.subspan(count);
   }
-}
-
-void RunSummer::flush() {
-  if (waiting_ == 0) return;
-  alignas(kCacheLine) std::array<uint16_t, kQueueLength> sums;
-  kernels_.sum_rows(Terms(std::span(term_offsets_).first(most_terms_)),
-                    {terms_.empty() ? sums.data() : terms_.data(),
-                     sums.data(),
-                     round_up(waiting_, kernels_.lanes),
-                     {1, 0, 0},
-                     {1, 0, 0},
-                     &ahead});
-  for (int64_t i = 0; i < waiting_; ++i) *results_[i] = sums[i];
-  std::fill_n(terms_.begin(), most_terms_ * kQueueLength, 0);
-  waiting_ = 0;
-  most_terms_ = 0;
 }
 
 int lane_axis(const SumKernels& kernels, const CopyLoop& loop) {
@@ -107,27 +122,19 @@ void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* res
   constexpr int64_t kTileElements = 3 << 14;
   if (loop.size() == 0) return;
   const Tiling tiles(loop, kTileElements);
-  const bool in_place =
+  const bool is_along_result =
       loop.fastest_axis(0) == loop.rank() - 1 || loop[loop.rank() - 1].length == 1;
+  const auto need = is_along_result ? TileWriter::Need::kAnyStrides : TileWriter::Need::kContiguous;
   parallel_for(tiles.count(), tiles.tile_size() * terms_each, [&](int64_t begin, int64_t end) {
     RunSummer summer(kernels);
-    Scratch scratch;
+    TileWriter writer(result, 2);
     for (int64_t i = begin; i < end; ++i) {
       summer.ahead.restart();
       if (i + 1 < end) prefetch_terms(summer.ahead, tiles[i + 1]);
       SumTile tile = tiles[i];
-      uint16_t* corner = result + tile.offsets[0];
-      if (in_place) {
-        fill(summer, tile, corner);
-        summer.flush();
-        continue;
-      }
-      const CopyLoop to_buffer = packing(tile.loop, 0);
-      for (int a = 0; a < loop.rank(); ++a) tile.loop[a].stride[0] = to_buffer[a].stride[0];
-      auto* buffer = scratch.reserve<uint16_t>(tiles.tile_size());
-      fill(summer, tile, buffer);
-      summer.flush();
-      copy(reversed(to_buffer), corner, buffer, 2);
+      auto* corner = static_cast<uint16_t*>(writer.open(tile, need));
+      fill(summer, tile, corner);
+      writer.close();
     }
   });
 }

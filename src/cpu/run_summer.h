@@ -8,6 +8,7 @@
 #include "cpu/copy.h"
 #include "cpu/float_mode.h"
 #include "cpu/function_ref.h"
+#include "cpu/scratch.h"
 #include "cpu/target.h"
 #include "cpu/terms.h"
 #include "cpu/tiling.h"
@@ -25,36 +26,43 @@ struct SumKernels {
 HALFULP_SIMD_TABLE(SumKernels, sum_kernels)
 
 // Computes boxes of sums of one half dtype, on one thread, with full vectors whatever their shape:
-// sums that do not lie side by side, such as a column of a border, wait in a queue for others.
+// terms that do not lie side by side, such as a column of a border, are first packed in a buffer.
 class RunSummer {
  public:
-  // The most terms in a sum. It bounds the queue's memory.
+  // The most terms in a sum. It bounds the buffer.
   static constexpr int64_t kMostTerms = 4096;
+
+  // One term of each sum in a box.
+  struct Term {
+    int64_t offset;
+    uint32_t mirrored_axes = 0;  // A bit for each axis along which it runs backward.
+  };
 
   explicit RunSummer(const SumKernels& kernels) : kernels_(kernels) {}
 
-  // Writes the results by the next flush(). A box within an earlier one overrides it. The last
-  // `mirrored` terms run backward along the last axis.
-  void sum(CopyLoop box, const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to,
-           size_t mirrored = 0);
-  void flush();
+  void sum(const CopyLoop& box, const uint16_t* from, std::span<const Term> terms, uint16_t* to);
 
   // What to prefetch meanwhile.
   Prefetcher ahead;
 
  private:
-  static constexpr int64_t kQueueLength = 128;
+  using Position = std::array<int64_t, kMaxLoopRank>;
 
-  void enqueue(const uint16_t* from, std::span<const int64_t> offsets, uint16_t* to,
-               const CopyLoop::Axis& line, size_t mirrored = 0);
+  struct Sums {
+    const uint16_t* from;
+    std::span<const Term> terms;
+    uint16_t* to;
+  };
+
+  bool sum_in_place(CopyLoop box, const Sums& sums);
+  void sum_packed(CopyLoop part, Position begin, const Sums& sums);
+  void pack(const CopyLoop& part, const Position& begin, const Sums& sums, uint16_t* buffer,
+            int64_t pitch);
 
   const SumKernels& kernels_;
   RoundUpward mode_;
-  std::vector<uint16_t> terms_;  // [term][place in the queue], zero where a sum has no such term.
-  std::vector<int64_t> term_offsets_;
-  std::array<uint16_t*, kQueueLength> results_;
-  int64_t waiting_ = 0;
-  size_t most_terms_ = 0;
+  std::vector<int64_t> offsets_;
+  Scratch scratch_;
 };
 
 using SumTile = Tiling<2>::Tile;
@@ -63,8 +71,8 @@ using SumTile = Tiling<2>::Tile;
 int lane_axis(const SumKernels& kernels, const CopyLoop& loop);
 
 // Shares a result's tiles among threads. For each, fill(summer, tile, to) sums boxes that cover
-// it, where `to` is the tile's corner. If the result is not contiguous along the last axis, `to`
-// and the tile's strides are those of a buffer. prefetch_terms adds the most of a tile's terms.
+// it, where `to` is the tile's corner. That and the tile's strides may be those of a buffer.
+// prefetch_terms adds the most of a tile's terms.
 void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* result,
                   int64_t terms_each, FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
                   FunctionRef<void(RunSummer&, const SumTile&, uint16_t*)> fill);

@@ -1,7 +1,10 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <array>
 
 #include "cpu/copy.h"
+#include "cpu/scratch.h"
 #include "cpu/simd/vector.h"
 
 HALFULP_BEGIN_SIMD
@@ -76,7 +79,7 @@ HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint
 template <int kSide>
 void transpose(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t to_stride,
                int64_t rows, int64_t columns) {
-  if constexpr (kSide > CopyKernels::kShortest) {
+  if constexpr (kSide > CopyKernels::kShortestSide) {
     if (std::min(rows, columns) < kSide) {
       return transpose<kSide / 2>(from, from_stride, to, to_stride, rows, columns);
     }
@@ -104,30 +107,100 @@ void transpose(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t 
   }
 }
 
-// Uses the widest vectors that fit.
+template <class D>
+HWY_INLINE hn::Vec<D> reverse(D d, hn::Vec<D> v) {
+  constexpr int kWidth = hn::MaxLanes(D());
+  if constexpr (kWidth > 8) {
+    return hn::Reverse(d, v);
+  } else {
+    static constexpr std::array<uint16_t, 8> kBytePairs{0x0F0E, 0x0D0C, 0x0B0A, 0x0908,
+                                                        0x0706, 0x0504, 0x0302, 0x0100};
+    return hn::TableLookupBytes(v, hn::LoadU(d, &kBytePairs[8 - kWidth]));
+  }
+}
+
+// Uses the widest vectors that fit. A row has at least two elements.
 template <int kWidth>
 void copy_rows(const uint16_t* from, uint16_t* to, const CopyLoop::Axis& rows,
                const CopyLoop::Axis& row) {
-  if constexpr (kWidth > CopyKernels::kShortest) {
+  if constexpr (kWidth > 2) {
     if (row.length < kWidth) return copy_rows<kWidth / 2>(from, to, rows, row);
   }
+  constexpr int kLine = kCacheLine / 2;
   const hn::FixedTag<uint16_t, kWidth> d;
   const auto each_row = [&, rows, last = row.length - kWidth](const auto& read) HALFULP_INLINE {
-    for (int64_t r = 0; r < rows.length; ++r, to += rows.stride[0], from += rows.stride[1]) {
+    for (int64_t r = rows.length; r != 0; --r, to += rows.stride[0], from += rows.stride[1]) {
       const uint16_t first = *from;
-      for (int64_t i = 0; i < last; i += kWidth) {
-        prefetch_ahead(to + i);
-        hn::StoreU(read(first, i), d, to + i);
+      if (kWidth == kLanes && last > kWidth) {
+        int64_t i = 0;
+        for (; i + kLine - kWidth < last; i += kLine) {
+          prefetch_ahead(to + i, from + i);
+          for (int j = 0; j < kLine; j += kWidth) hn::StoreU(read(first, i + j), d, to + i + j);
+        }
+        prefetch_ahead(to + i, from + i);
+        for (int j = 0; j < kLine - kWidth && i + j < last; j += kWidth)
+          hn::StoreU(read(first, i + j), d, to + i + j);
+      } else if (last != 0) {
+        hn::StoreU(read(first, 0), d, to);
       }
       hn::StoreU(read(first, last), d, to + last);
     }
   };
   if (row.stride[1] == 0)
     return each_row([&](uint16_t value, int64_t) HALFULP_INLINE { return hn::Set(d, value); });
-  each_row([&](uint16_t, int64_t i) HALFULP_INLINE { return hn::LoadU(d, from + i); });
+  if (row.stride[1] == 1)
+    return each_row([&](uint16_t, int64_t i) HALFULP_INLINE { return hn::LoadU(d, from + i); });
+  each_row([&](uint16_t, int64_t i)
+               HALFULP_INLINE { return reverse(d, hn::LoadU(d, from - i - (kWidth - 1))); });
 }
 
-constexpr CopyKernels kKernels{copy_rows<kLanes>, transpose<kLanes>};
+template <int kSources>
+void shuffle(const Shuffle& shared_plan, const uint8_t* from, uint8_t* to,
+             const CopyLoop::Axis& shared_lines, const CopyLoop::Axis& shared_line) {
+  if constexpr (kSources > 1) {
+    if (shared_plan.sources < kSources)
+      return shuffle<kSources - 1>(shared_plan, from, to, shared_lines, shared_line);
+  }
+  const hn::FixedTag<uint8_t, Shuffle::kBytes> d;
+  const Shuffle plan = shared_plan;  // Stores may alias anything but these copies.
+  const CopyLoop::Axis lines = shared_lines;
+  const CopyLoop::Axis line = shared_line;
+  const auto block = [&](int64_t position) HALFULP_INLINE {
+    const uint8_t* source = from + position * line.stride[1];
+    auto bytes = hn::Zero(d);
+    for (int k = 0; k < kSources; ++k) {
+      bytes = hn::Or(bytes, hn::TableLookupBytesOr0(hn::LoadU(d, source + plan.offsets[k]),
+                                                    hn::LoadU(d, plan.picks[k].data())));
+    }
+    hn::StoreU(bytes, d, to + position * line.stride[0]);
+  };
+  const int64_t last = line.length - plan.positions;
+  for (int64_t r = lines.length; r != 0; --r, to += lines.stride[0], from += lines.stride[1]) {
+    for (int64_t position = 0; position < last; position += plan.positions) block(position);
+    block(last);
+  }
+}
+
+void stream(const std::byte* from, std::byte* to, int64_t lines,
+            std::span<const std::byte> upcoming) {
+  const auto* source = reinterpret_cast<const uint8_t*>(from);
+  auto* target = reinterpret_cast<uint8_t*>(to);
+  const std::byte* ahead = upcoming.data();
+  const int64_t pace = std::min(std::ssize(upcoming) / (2 * lines), kCacheLine);
+  for (int64_t i = 0; i < lines * kCacheLine; i += kCacheLine, ahead += 2 * pace) {
+    if (pace != 0) {
+      __builtin_prefetch(ahead, 0, 2);
+      __builtin_prefetch(ahead + pace, 0, 2);
+    }
+    for (int64_t j = 0; j < kCacheLine; j += 2 * kLanes)
+      hn::Stream(hn::LoadU(kU8, source + i + j), kU8, target + i + j);
+  }
+}
+
+void finish_streams() { hwy::FlushStream(); }
+
+constexpr CopyKernels kKernels{copy_rows<kLanes>, transpose<kLanes>, shuffle<Shuffle::kMostSources>,
+                               stream, finish_streams};
 
 }  // namespace
 

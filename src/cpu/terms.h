@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/loop.h"
 #include "cpu/prefetcher.h"
 
 namespace halfulp::cpu {
@@ -21,6 +22,14 @@ struct Steps {
   int64_t from;
   int64_t to;
 };
+
+// Takes the last axis off a loop, in which `from` and `to` are operands. One step, if it has none.
+template <size_t kOperands>
+Steps take_steps(Loop<kOperands>& loop, size_t from, size_t to) {
+  if (loop.rank() == 0) return {1, 0, 0};
+  const auto axis = loop.pop_back();
+  return {axis.length, axis.stride[from], axis.stride[to]};
+}
 
 // Rows of results, in two levels. Within a row, both they and their terms are contiguous.
 struct Rows {

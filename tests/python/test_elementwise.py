@@ -134,6 +134,18 @@ def test_isclose_broadcasts_across_dtypes(y_dtype, dtype):
             assert_exact(op, x, y, 0.5, 0.25, bool(rng.integers(2)))
 
 
+@each_half
+@pytest.mark.parametrize("wide", FLOATS[2:], ids=str)
+def test_isclose_of_two_dtypes_at_the_tolerance(wide, dtype):
+    rng = np.random.default_rng(6)
+    x = every_value(dtype)[::3]
+    with np.errstate(all="ignore"):
+        y = (x.astype(np.float64) / rng.choice([1 - 1e-3, 1 + 1e-3], x.shape)).astype(wide)
+    y = (bits(y) + rng.integers(2, size=y.shape).astype(bits(y).dtype)).view(wide)
+    assert 0.1 < assert_exact("isclose", x, y, 1e-3, 0).mean() < 0.9
+    assert_exact("isclose", y, x, 1e-3, 1e-30, True)
+
+
 @each_float
 @pytest.mark.parametrize("number", [1, 1.0009, np.float32(0.25), -np.inf, np.nan])
 def test_isclose_with_a_number(number, dtype):

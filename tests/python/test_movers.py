@@ -1,16 +1,19 @@
 """pad, frame, masked_select and eye."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import halfulp
 from configurations import PAD_MODES, random_frame, random_pad
-from exactness import assert_exact, assert_same_bits
+from exactness import assert_exact, assert_same_bits, running_on
 from samples import (
     FLOATS,
     HALVES,
     OTHERS,
     any_bits,
+    bits,
     channels_last,
     each_float,
     each_half,
@@ -129,6 +132,8 @@ def test_empty_and_0d_arrays(dtype):
         ((2, 36007), 100, 40, -1),
         ((2, 36007), 100, 70, 1),
         ((1500, 45), 5, 2, 0),
+        ((9001,), 16, 4, 0),
+        ((3, 3001), 7, 3, -1),
         ((4200,), 4198, 1, -1),
         ((100,), 7, 2**63 - 1, -1),
     ],
@@ -151,11 +156,62 @@ def test_large_frames(shape, length, hop, axis, dtype):
         ((2, 12001, 3), (2, 12001, 1)),
         ((2, 12001, 3), (2, 1, 3)),
         ((12001, 1), (2, 12001, 3)),
+        ((5, 1, 70), (5, 131, 70)),
+        ((1, 37, 1), (29, 37, 33)),
     ],
 )
 def test_large_selections(x_shape, mask_shape, dtype):
     rng = np.random.default_rng(len(x_shape))
-    check_mover(rng, "masked_select", any_bits(rng, x_shape, dtype), rng.random(mask_shape) < 0.5)
+    for density in (0.5, 0.004):
+        mask = rng.random(mask_shape) < density
+        check_mover(rng, "masked_select", any_bits(rng, x_shape, dtype), mask)
+
+
+@pytest.mark.parametrize("dtype", [HALVES[0], np.dtype(np.uint8), FLOATS[2]], ids=str)
+def test_copies_of_short_rows_with_any_steps(dtype):
+    """Each view ends where its array does, and is long enough for shuffles of its bytes."""
+    rng = np.random.default_rng(6)
+    for row, step, gap in itertools.product([1, 2, 3, 5, 9], [1, -1, 2, 0], [0, 1, 3]):
+        x = any_bits(rng, (2100 // row, row * max(step, 1) + gap), dtype)[:, gap:]
+        x = x[:, ::step] if step else np.broadcast_to(x[:, -1:], (len(x), row))
+        for view in (x, x[::-1], x.T, np.broadcast_to(x[-1], x.shape)):
+            assert_same_bits(halfulp.frame(view[None], 1, 1, 0)[0, 0], view)
+
+
+@each_half
+@pytest.mark.parametrize("mode", PAD_MODES)
+@pytest.mark.parametrize(
+    ("shape", "width"), [((3, 70, 4, 5, 7), 2), ((2, 3, 50, 70), 1), ((1, 3, 23, 40), 19)]
+)
+def test_pads_of_short_rows_and_few_channels(shape, width, mode, dtype):
+    rng = np.random.default_rng(width)
+    widths = [width] * 2 * (len(shape) - 2)
+    x = any_bits(rng, shape, dtype)
+    y = assert_exact(
+        "pad", channels_last(np.concatenate([x, x], -1))[..., : shape[-1]], widths, mode
+    )
+    dy = hurtful(rng, y.shape, dtype)
+    dx = assert_exact("grad.pad", channels_last(dy), x, widths, mode)
+    for pair in [(dy, x), (dy, channels_last(x)), map(channels_last, (dy, x))]:
+        assert_same_bits(halfulp.grad.pad(*pair, widths, mode), dx)
+    assert_exact("grad.pad", np.broadcast_to(dy[..., :1], y.shape), x, widths, mode)
+
+
+def test_results_larger_than_the_caches():
+    """They are streamed, in tiles that start anywhere in a cache line."""
+    rng = np.random.default_rng(7)
+    dtype = HALVES[0]
+    x = np.resize(any_bits(rng, (10007,), dtype), (701, 99, 97))
+    padded = np.pad(bits(x), [(0, 0), (2, 1), (1, 3)], "reflect").view(dtype)
+    rows = rng.random((13001, 1)) < 0.1
+    dx = np.zeros((13001, 1001), dtype)
+    dy = np.resize(np.arange(1, 2000).astype(dtype), rows.sum() * 1001)
+    dx[rows[:, 0]] = dy.reshape(-1, 1001)
+    for target in halfulp.cpu_targets()[:-1]:
+        with running_on(target, 2):
+            assert_same_bits(halfulp.pad(x, [1, 3, 2, 1], "reflect"), padded)
+            assert_same_bits(halfulp.grad.masked_select(dy, dx, rows), dx)
+    assert_same_bits(halfulp.eye(3601, k=1, dtype=dtype), np.eye(3601, k=1, dtype=dtype))
 
 
 @each_dtype

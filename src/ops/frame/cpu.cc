@@ -86,7 +86,7 @@ class OverlapAdd {
     const int64_t frame_stride = tile.loop[hop_axis].stride[1];
     const int64_t tap_stride = tile.loop[phase_axis].stride[1];
     const int64_t split = plan_.frame_length % plan_.hop;
-    std::vector<int64_t> offsets;
+    std::vector<RunSummer::Term> terms;
     CopyLoop box = tile.loop;
     for (const Range part :
          {intersect(phases, {0, split}), intersect(phases, {split, plan_.hop})}) {
@@ -98,12 +98,12 @@ class OverlapAdd {
         CopyLoop::Offsets at{0, tile.offsets[1] + first_hop * frame_stride};
         box.advance(at, hop_axis, hop - hops.begin);
         box.advance(at, phase_axis, part.begin - phases.begin);
-        offsets.clear();
-        const Range terms = intersect({hop - plan_.frames + 1, hop + 1}, {0, depth});
-        for (int64_t j = terms.begin; j < terms.end; ++j) {
-          offsets.push_back(at[1] + j * (plan_.hop * tap_stride - frame_stride));
+        terms.clear();
+        const Range steps = intersect({hop - plan_.frames + 1, hop + 1}, {0, depth});
+        for (int64_t j = steps.begin; j < steps.end; ++j) {
+          terms.push_back({at[1] + j * (plan_.hop * tap_stride - frame_stride)});
         }
-        summer.sum(box, static_cast<const uint16_t*>(dy_.data), offsets, to + at[0]);
+        summer.sum(box, static_cast<const uint16_t*>(dy_.data), terms, to + at[0]);
       }
     }
   }

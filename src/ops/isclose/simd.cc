@@ -1,5 +1,7 @@
 #include "ops/isclose/simd.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cfloat>
 
@@ -75,7 +77,7 @@ bool surely_close(const uint16_t* x, const uint16_t* y, const CloseOptions& opti
 }
 
 template <class F>
-void isclose_run(const void* x, const void* y, const CloseOptions& options, uint8_t* close,
+void isclose_run(const uint16_t* x, const uint16_t* y, const CloseOptions& options, uint8_t* close,
                  int64_t count) {
   const Tolerance low(options, -1);
   const Tolerance high(options, 1);
@@ -95,11 +97,78 @@ void isclose_run(const void* x, const void* y, const CloseOptions& options, uint
         if (HWY_UNLIKELY(open != 0)) within |= settle<F>(open, x_lanes, y_lanes, options);
         store_bools(within, out);
       },
-      close, static_cast<const uint16_t*>(x), static_cast<const uint16_t*>(y));
+      close, x, y);
 }
 
 template <class F>
-constexpr CloseKernels kKernels{isclose_run<F>, surely_close<F>};
+void widen_halves(const uint16_t* from, int64_t count, double* to) {
+  map_vectors(
+      count,
+      [](double* out, const uint16_t* in) HALFULP_INLINE {
+        const Widened floats = load_widened<F, Order::kMemory>(in);
+        for (int i = 0; i < 4; ++i)
+          hn::StoreU(to_doubles(floats[i / 2])[i % 2], kF64, out + i * kLanes / 4);
+      },
+      to, from);
+}
+
+// Elements [first, first + count) as doubles, which are in `buffer` unless they are so already.
+const double* as_doubles(const void* data, DType dtype, int64_t first, int64_t count,
+                         double* buffer) {
+  if (dtype == DType::kFloat64) return static_cast<const double*>(data) + first;
+  if (dtype == DType::kFloat32) {
+    map_vectors(
+        count,
+        [](double* out, const float* in) HALFULP_INLINE {
+          for (int i = 0; i < kLanes; i += kLanes / 4)
+            hn::StoreU(hn::PromoteTo(kF64, hn::LoadU(kHalfF32, in + i)), kF64, out + i);
+        },
+        buffer, static_cast<const float*>(data) + first);
+  } else {
+    const auto widen_all =
+        dtype == DType::kFloat16 ? widen_halves<Float16> : widen_halves<BFloat16>;
+    widen_all(static_cast<const uint16_t*>(data) + first, count, buffer);
+  }
+  return buffer;
+}
+
+// The definition itself. Only a difference that is not finite needs its special cases.
+void compare_doubles(const double* x, const double* y, const CloseOptions& options, uint8_t* close,
+                     int64_t count) {
+  const Doubles relative = hn::Set(kF64, options.rtol);
+  const Doubles absolute = hn::Set(kF64, options.atol);
+  map_vectors(
+      count,
+      [&](uint8_t* out, const double* x_lanes, const double* y_lanes) HALFULP_INLINE {
+        uint64_t within = 0;
+        auto finite = hn::FirstN(kF64, kLanes);
+        for (int i = 0; i < kLanes; i += kLanes / 4) {
+          const Doubles b = hn::LoadU(kF64, y_lanes + i);
+          const Doubles distance = hn::Abs(hn::Sub(hn::LoadU(kF64, x_lanes + i), b));
+          const Doubles tolerance = hn::Add(absolute, hn::Mul(relative, hn::Abs(b)));
+          within |= lane_bits(kF64, hn::Le(distance, tolerance)) << i;
+          finite = hn::And(finite, hn::Le(distance, hn::Set(kF64, DBL_MAX)));
+        }
+        if (HWY_LIKELY(hn::AllTrue(kF64, finite))) return store_bools(within, out);
+        for (int i = 0; i < kLanes; ++i) out[i] = is_close(x_lanes[i], y_lanes[i], options);
+      },
+      close, x, y);
+}
+
+void isclose_in_doubles(const void* x, DType x_dtype, const void* y, DType y_dtype,
+                        const CloseOptions& options, uint8_t* close, int64_t count) {
+  constexpr int64_t kBatch = 512;
+  alignas(64) std::array<std::array<double, kBatch>, 2> buffers;
+  for (int64_t done = 0; done < count; done += kBatch) {
+    const int64_t batch = std::min(kBatch, count - done);
+    compare_doubles(as_doubles(x, x_dtype, done, batch, buffers[0].data()),
+                    as_doubles(y, y_dtype, done, batch, buffers[1].data()), options, close + done,
+                    batch);
+  }
+}
+
+template <class F>
+constexpr CloseKernels kKernels{isclose_run<F>, surely_close<F>, isclose_in_doubles};
 
 }  // namespace
 

@@ -9,10 +9,10 @@ namespace halfulp::cpu {
 namespace {
 
 template <class F>
-void forward_run(const BitsOf<F>* x, BitsOf<F>* y, int64_t count) {
+void forward_run(const BitsOf<F>* x, BitsOf<F>* y, int64_t count, const LgammaKernels* simd) {
   if constexpr (Half<F>) {
     const auto& table = LgammaTable<F>::get().values;
-#pragma GCC unroll 8
+    if (simd != nullptr) return simd->look_up(table.data(), x, y, count);
     for (int64_t i = 0; i < count; ++i) y[i] = table[x[i]];
   } else {
     for (int64_t i = 0; i < count; ++i) y[i] = from_double<F>(log_gamma(to_double<F>(x[i])));
@@ -38,9 +38,10 @@ int64_t cost_of(DType dtype) { return is_half(dtype) ? 3 : 4 * kScalarCost; }
 }  // namespace
 
 void lgamma(const ConstView& x, const View& y, const Context& /*context*/) {
+  const LgammaKernels* simd = lgamma_kernels(x.dtype);
   with_format(x.dtype, [&]<class F>(F) {
-    map_runs<1>({x}, y, cost_of(x.dtype), [](const Run<1>& run, void* results) {
-      forward_run<F>(run.input<BitsOf<F>>(0), static_cast<BitsOf<F>*>(results), run.count);
+    map_runs<1>({x}, y, cost_of(x.dtype), [&](const Run<1>& run, void* results) {
+      forward_run<F>(run.input<BitsOf<F>>(0), static_cast<BitsOf<F>*>(results), run.count, simd);
     });
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 
 #include "cpu/simd/half.h"
 #include "cpu/simd/vector.h"
@@ -11,6 +12,26 @@
 
 HALFULP_BEGIN_SIMD
 namespace {
+
+// Loads and stores are what this costs, so it reads x in pairs and writes y in eights.
+void look_up(const uint16_t* table, const uint16_t* x, uint16_t* y, int64_t count) {
+  static_assert(std::endian::native == std::endian::little);
+  const hn::FixedTag<uint16_t, 8> d;
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    prefetch_ahead(x + i, y + i);
+    auto values = hn::Zero(d);
+#pragma GCC unroll 4
+    for (int lane = 0; lane < 8; lane += 2) {
+      uint32_t pair = 0;
+      std::memcpy(&pair, x + i + lane, sizeof(pair));
+      values = hn::InsertLane(values, lane, table[pair & 0xFFFF]);
+      values = hn::InsertLane(values, lane + 1, table[pair >> 16]);
+    }
+    hn::StoreU(values, d, y + i);
+  }
+  for (; i < count; ++i) y[i] = table[x[i]];
+}
 
 // Two roundings leave a float32 product less than 2 of its own ulps from the real one, or 3 of
 // those below a power of two. So the real one rounds as both floats 3 steps away do, if they agree.
@@ -58,7 +79,7 @@ void backward(const uint16_t* dy, const uint16_t* x, uint16_t* dx, int64_t count
 }
 
 template <class F>
-constexpr LgammaKernels kKernels{backward<F>};
+constexpr LgammaKernels kKernels{look_up, backward<F>};
 
 }  // namespace
 

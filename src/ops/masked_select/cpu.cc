@@ -1,5 +1,5 @@
+#include <cstring>
 #include <type_traits>
-#include <utility>
 
 #include "core/dtype.h"
 #include "ops/masked_select/cpu_chunks.h"
@@ -26,25 +26,33 @@ View select(const Dims& shape, const ConstView& x, const ConstView& mask,
   if constexpr (std::is_same_v<T, uint16_t>) {
     if (const auto* simd = mask_kernels(DType::kFloat16)) runs = *simd;
   }
+  const auto result = [&](int64_t count) {
+    return View{allocate(count), x.dtype, {count}, {1}, x.device};
+  };
+  if (element_count(shape) == 0) return result(0);
   const MaskChunks chunks(shape, x, mask, runs.count);
-  const View y{allocate(chunks.selected()), x.dtype, {chunks.selected()}, {1}, x.device};
-  chunks.share([&](Range mine, Range /*elements*/, Range places) {
-    if (places.empty()) return;
-    Scratch scratch;
-    chunks.for_each_run(mine, [&](const MaskChunks::Run& run) {
-      const T* from = static_cast<const T*>(x.data) + run.offset;
-      T* to = static_cast<T*>(y.data) + places.begin;
-      if (!chunks.uniform()) {
-        if (!chunks.is_contiguous()) {
-          T* packed = scratch.reserve<T>(run.count);
-          chunks.pack(std::exchange(from, packed), run.count, packed);
-        }
-        places.begin += runs.compress(from, run.mask, run.count, to, places.size());
-      } else if (*run.mask != 0) {
-        chunks.pack(from, run.count, to);
-        places.begin += run.count;
+  const View y = result(chunks.selected());
+  chunks.share([&](Range mine, Range places) {
+    TileReader x_reader;
+    TileReader mask_reader;
+    T* to = static_cast<T*>(y.data) + places.begin;
+    const T* end = to + places.size();
+    const auto select_from = [&](const MaskChunks::Tile& tile) {
+      if (chunks.selects_rows()) {
+        const T* corner = static_cast<const T*>(x.data) + tile.offsets[MaskChunks::kX];
+        return chunks.for_each_row(tile, [&](int64_t offset, int64_t length, bool is_selected) {
+          if (!is_selected) return;
+          std::memcpy(to, corner + offset, length * sizeof(T));
+          to += length;
+        });
       }
-    });
+      const void* from = x_reader.read(tile, MaskChunks::kX, x.data, sizeof(T));
+      to += runs.compress(static_cast<const T*>(from), chunks.mask_of(tile, mask_reader),
+                          tile.loop.size(), to, end - to);
+    };
+    for (int64_t chunk = mine.begin; chunk < mine.end; ++chunk) {
+      if (chunks.selects_any(chunk)) chunks.for_each_tile(chunk, select_from);
+    }
   });
   return y;
 }

@@ -1,10 +1,13 @@
 #include <algorithm>
-#include <array>
+#include <atomic>
 #include <bit>
+#include <cstring>
 #include <vector>
 
 #include "core/checks.h"
 #include "core/dtype.h"
+#include "cpu/run_summer.h"
+#include "cpu/tile_writer.h"
 #include "numeric/exact_sum.h"
 #include "ops/masked_select/cpu_chunks.h"
 #include "ops/masked_select/kernels.h"
@@ -12,82 +15,107 @@
 namespace halfulp::cpu {
 namespace {
 
-// `count` elements that are `step` apart, side by side.
-template <class T>
-const T* contiguous(const T* data, int64_t step, int64_t count, Scratch& scratch) {
-  if (step == 1 || count == 0) return data;
-  T* packed = scratch.reserve<T>(count);
-  copy_line(packed, 1, data, step, count);
-  return packed;
-}
+using Tile = MaskChunks::Tile;
+using enum MaskChunks::Operand;
 
 template <class F>
 int64_t plain_expand(const BitsOf<F>* packed, int64_t /*room*/, const uint8_t* mask, int64_t count,
                      BitsOf<F>* dx) {
   int64_t used = 0;
-  for (int64_t i = 0; i < count; ++i) dx[i] = mask[i] != 0 ? sum_of_one<F>(packed[used++]) : 0;
+  for (int64_t i = 0; i < count; ++i)
+    dx[i] = mask == nullptr || mask[i] != 0 ? sum_of_one<F>(packed[used++]) : 0;
   return used;
 }
 
+// Spreads elements of dy, whatever its stride, over the places that a mask selected.
+template <class T>
+class Expander {
+ public:
+  Expander(const MaskRuns<T>& runs, const ConstView& dy) : runs_(runs), dy_(dy) {}
+
+  // Starts at dy[place], and returns the next place. A null mask is all true.
+  int64_t operator()(int64_t place, const uint8_t* mask, int64_t count, T* to) {
+    const int64_t step = dy_.strides[0];
+    int64_t room = dy_.shape[0] - place;
+    const T* from = static_cast<const T*>(dy_.data) + (room > 0 ? place * step : 0);
+    if (step != 1 && room > 0) {
+      room = std::min(room, mask == nullptr ? count : runs_.count(mask, count) + kSlack);
+      Tiling<1>::Tile part{};
+      part.loop.push_back({room, {step}});
+      from = static_cast<const T*>(reader_.read(part, 0, from, sizeof(T)));
+    }
+    return place + runs_.expand(from, room, mask, count, to);
+  }
+
+ private:
+  static constexpr int64_t kSlack = 32;  // Lets the kernel load whole vectors to the end.
+
+  const MaskRuns<T>& runs_;
+  const ConstView& dy_;
+  TileReader reader_;
+};
+
 // When x is not broadcast, each element was selected at most once.
-template <class F, class T = BitsOf<F>>
+template <class T>
 void expand(const MaskChunks& chunks, const MaskRuns<T>& runs, const ConstView& dy,
             const View& dx) {
-  static constexpr auto kAllTrue = [] {
-    std::array<uint8_t, 4096> mask{};
-    mask.fill(1);
-    return mask;
-  }();
-  chunks.share([&](Range mine, Range /*elements*/, Range places) {
-    std::array<Scratch, 2> scratch;
-    const auto expand_part = [&](const uint8_t* mask, int64_t count, T* to) {
-      const int64_t room = dy.strides[0] == 1 ? places.size() : runs.count(mask, count);
-      const T* from = static_cast<const T*>(dy.data) + places.begin * dy.strides[0];
-      T* results = chunks.is_contiguous() ? to : scratch[0].reserve<T>(count);
-      places.begin += runs.expand(contiguous(from, dy.strides[0], room, scratch[1]), room, mask,
-                                  count, results);
-      if (results != to) chunks.unpack(results, count, to);
-    };
-    chunks.for_each_run(mine, [&](const MaskChunks::Run& run) {
-      T* to = static_cast<T*>(dx.data) + run.offset;
-      if (!chunks.uniform()) return expand_part(run.mask, run.count, to);
-      const T zero = 0;
-      if (*run.mask == 0) return copy_line(to, chunks.x_step(), &zero, 0, run.count);
-      for (int64_t done = 0; done < run.count; done += std::ssize(kAllTrue)) {
-        expand_part(kAllTrue.data(), std::min(run.count - done, std::ssize(kAllTrue)),
-                    to + done * chunks.x_step());
-      }
-    });
+  constexpr int64_t kWidth = sizeof(T);
+  const bool streams =
+      chunks.selects_rows() && is_worth_streaming(chunks.loop().size() * kWidth, 0);
+  chunks.share([&](Range mine, Range places) {
+    Expander<T> expand_from(runs, dy);
+    TileReader reader;
+    TileWriter writer(dx.data, kWidth, streams);
+    int64_t place = places.begin;
+    for (int64_t chunk = mine.begin; chunk < mine.end; ++chunk) {
+      chunks.for_each_tile(chunk, [&](Tile tile) {
+        auto* to = static_cast<T*>(writer.open(tile, TileWriter::Need::kContiguous));
+        if (chunks.selects_rows()) {
+          std::memset(to, 0, tile.loop.size() * kWidth);
+          chunks.for_each_row(tile, [&](int64_t offset, int64_t length, bool is_selected) {
+            if (is_selected) place = expand_from(place, nullptr, length, to + offset);
+          });
+        } else {
+          place = expand_from(place, chunks.mask_of(tile, reader), tile.loop.size(), to);
+        }
+        writer.close();
+      });
+    }
   });
 }
 
 // Where each selected element of the broadcast shape went, in two bits an element.
 class Places {
  public:
-  Places(const MaskChunks& chunks, int64_t size) : words_(ceil_div(size, 64)) {
-    chunks.share([&](Range mine, Range elements, Range places) {
-      int64_t element = elements.begin;
-      chunks.for_each_run(mine, [&](const MaskChunks::Run& run) {
-        const int64_t step = chunks.uniform() ? 0 : 1;
-        for (int64_t i = 0; i < run.count; ++i, ++element) {
-          words_[element / 64].selected |= uint64_t{run.mask[i * step] != 0} << (element % 64);
-        }
-      });
-      for (int64_t word = elements.begin / 64; word < ceil_div(elements.end, 64); ++word) {
-        words_[word].first_place = places.begin;
-        places.begin += std::popcount(words_[word].selected);
+  explicit Places(const MaskChunks& chunks) : words_(ceil_div(chunks.loop().size(), 64)) {
+    chunks.share([&](Range mine, Range /*places*/) {
+      TileReader reader;
+      for (int64_t chunk = mine.begin; chunk < mine.end; ++chunk) {
+        chunks.for_each_tile(chunk, [&](const Tile& tile) {
+          mark(tile.offsets[kIndex], chunks.mask_of(tile, reader), tile.loop.size());
+        });
       }
     });
+    int64_t place = 0;
+    for (Word& word : words_) {
+      word.first_place = place;
+      place += std::popcount(word.selected);
+    }
+  }
+
+  // That of the first selected element from this one on.
+  [[nodiscard]] int64_t place_of(int64_t element) const {
+    const Word word = words_[element / 64];
+    return word.first_place + std::popcount(word.selected & ((uint64_t{1} << (element % 64)) - 1));
   }
 
   // Calls visit(element - begin, place) for the selected ones.
   template <class Visit>
   void for_each_selected(Range elements, const Visit& visit) const {
+    int64_t place = place_of(elements.begin);
     for (int64_t element = elements.begin; element < elements.end; element = (element | 63) + 1) {
-      const Word word = words_[element / 64];
-      const uint64_t earlier = (uint64_t{1} << (element % 64)) - 1;
-      int64_t place = word.first_place + std::popcount(word.selected & earlier);
-      for (uint64_t rest = word.selected >> (element % 64); rest != 0; rest &= rest - 1) {
+      for (uint64_t rest = words_[element / 64].selected >> (element % 64); rest != 0;
+           rest &= rest - 1) {
         const int64_t selected = element + std::countr_zero(rest);
         if (selected >= elements.end) return;
         visit(selected - elements.begin, place++);
@@ -101,22 +129,88 @@ class Places {
     int64_t first_place = 0;
   };
 
+  // Bit i is whether byte i is true.
+  static uint64_t eight_bits(const uint8_t* mask) {
+    static_assert(std::endian::native == std::endian::little);
+    constexpr uint64_t kLow = 0x7F7F7F7F7F7F7F7F;
+    uint64_t bytes = 0;
+    std::memcpy(&bytes, mask, sizeof(bytes));
+    return ((((bytes & kLow) + kLow) | bytes) & ~kLow) * 0x0002040810204081 >> 56;
+  }
+
+  void mark(int64_t first, const uint8_t* mask, int64_t count) {
+    for (int64_t i = 0; i < count;) {
+      Word& word = words_[(first + i) / 64];
+      const int64_t end = std::min(count, ((first + i) | 63) + 1 - first);
+      uint64_t bits = 0;
+      for (; i + 8 <= end; i += 8) bits |= eight_bits(mask + i) << ((first + i) % 64);
+      for (; i < end; ++i) bits |= uint64_t{mask[i] != 0} << ((first + i) % 64);
+      std::atomic_ref(word.selected).fetch_or(bits);  // Another thread's tile may end in it.
+    }
+  }
+
   std::vector<Word> words_;
 };
 
-// When x is broadcast, each element gathers from all its copies, in row-major order.
+// When x is broadcast, each element sums all its copies. This way expands a part of dy into a
+// buffer, with every copy of a few elements, and adds up those in vectors.
+void sum_expanded(const MaskChunks& chunks, const MaskRuns<uint16_t>& runs,
+                  const SumKernels& kernels, const ConstView& dy, const View& dx) {
+  const Places places(chunks);
+  const Loop<3>& all = chunks.loop();
+  Loop<3> kept = all;
+  for (int a = 0; a < all.rank(); ++a) {
+    if (all[a].stride[kX] == 0) kept[a].length = 1;
+  }
+  const int64_t copies = all.size() / kept.size();
+  const Tiling tiles(kept, std::max<int64_t>(64, (1 << 15) / copies), TileShape::kInOrder);
+  parallel_for(tiles.count(), 2 * tiles.tile_size() * copies, [&](int64_t begin, int64_t end) {
+    Expander<uint16_t> expand_from(runs, dy);
+    RunSummer summer(kernels);
+    TileReader reader;
+    Scratch scratch;
+    auto* buffer = scratch.reserve<uint16_t>(tiles.tile_size() * copies);
+    std::vector<RunSummer::Term> terms;
+    for (int64_t i = begin; i < end; ++i) {
+      Tile tile = tiles[i];
+      for (int a = 0; a < all.rank(); ++a) {
+        if (all[a].stride[kX] == 0) tile.loop[a].length = all[a].length;
+      }
+      const uint8_t* mask = chunks.mask_of(tile, reader);
+      CopyLoop runs_of_dy = packing(tile.loop, kIndex);
+      CopyLoop box;
+      Loop<1> each_copy;
+      for (int a = 0; a < all.rank(); ++a) {
+        const int64_t length = tile.loop[a].length;
+        const int64_t in_buffer = runs_of_dy[a].stride[0];
+        all[a].stride[kX] == 0 ? each_copy.push_back({length, {in_buffer}})
+                               : box.push_back({length, {all[a].stride[kX], in_buffer}});
+      }
+      runs_of_dy.merge();
+      const bool has_runs = runs_of_dy[runs_of_dy.rank() - 1].stride[1] == 1;
+      const int64_t run = has_runs ? runs_of_dy.pop_back().length : 1;
+      runs_of_dy.for_each([&](const CopyLoop::Offsets& at) {
+        const int64_t place = places.place_of(tile.offsets[kIndex] + at[1]);
+        expand_from(place, mask + at[0], run, buffer + at[0]);
+      });
+      terms.clear();
+      each_copy.for_each([&](const Loop<1>::Offsets& at) { terms.push_back({at[0]}); });
+      summer.sum(box, buffer, terms, static_cast<uint16_t*>(dx.data) + tile.offsets[kX]);
+    }
+  });
+}
+
+// This way visits only the selected copies, in row-major order.
 template <class F, class T = BitsOf<F>>
-void gather(const MaskChunks& chunks, const Dims& shape, const ConstView& dy, const View& dx) {
+void sum_selected(const MaskChunks& chunks, const ConstView& dy, const View& dx) {
   constexpr int64_t kBlock = 128;  // Neighbours gather together, since their terms are neighbours.
-  const Places places(chunks, element_count(shape));
-  const Dims in_shape = contiguous_strides(shape);
-  const Dims in_dx = broadcast_strides(dx.shape, dx.strides, shape);
+  const Places places(chunks);
   Loop<2> kept;
   Loop<1> copies;
-  for (int a = 0, missing = shape.size() - dx.shape.size(); a < shape.size(); ++a) {
-    const bool is_kept = a >= missing && dx.shape[a - missing] != 1;
-    is_kept ? kept.push_back({shape[a], {in_dx[a], in_shape[a]}})
-            : copies.push_back({shape[a], {in_shape[a]}});
+  for (int a = 0; a < chunks.loop().rank(); ++a) {
+    const auto [length, stride] = chunks.loop()[a];
+    stride[kX] != 0 ? kept.push_back({length, {stride[kX], stride[kIndex]}})
+                    : copies.push_back({length, {stride[kIndex]}});
   }
   kept.merge();
   copies.merge();
@@ -148,17 +242,33 @@ void gather(const MaskChunks& chunks, const Dims& shape, const ConstView& dy, co
 
 void masked_select_backward(const Dims& shape, const ConstView& dy, const ConstView& mask,
                             const View& dx, const Context& /*context*/) {
+  const auto expect_selected = [&](int64_t count) {
+    Checks("masked_select").input("grad_out", dy, {count}, dx.dtype, dx.device);
+  };
+  const int64_t elements = element_count(shape);
+  const int64_t size = element_count(dx.shape);
   with_format(dx.dtype, [&]<class F>(F) {
+    const auto clear = [&] { std::fill_n(static_cast<BitsOf<F>*>(dx.data), size, 0); };
+    if (elements == 0) {
+      expect_selected(0);
+      return clear();
+    }
     MaskRuns<BitsOf<F>> runs{plain_count, nullptr, plain_expand<F>};
     if constexpr (Half<F>) {
       if (const auto* simd = mask_kernels(dx.dtype)) runs = *simd;
     }
     const MaskChunks chunks(shape, dx, mask, runs.count);
-    Checks("masked_select").input("grad_out", dy, {chunks.selected()}, dx.dtype, dx.device);
-    const int64_t size = element_count(dx.shape);
-    if (element_count(shape) == size) return expand<F>(chunks, runs, dy, dx);
-    if (chunks.selected() > 0) return gather<F>(chunks, shape, dy, dx);
-    std::fill_n(static_cast<BitsOf<F>*>(dx.data), size, 0);
+    expect_selected(chunks.selected());
+    if (chunks.selected() == 0) return clear();
+    if (elements == size) return expand(chunks, runs, dy, dx);
+    if constexpr (Half<F>) {
+      // A scalar sum costs little for a copy that was not selected, but much to round.
+      const bool is_sparse = elements / 16 > chunks.selected() + 8 * size;
+      const SumKernels* kernels = sum_kernels(dx.dtype);
+      if (kernels != nullptr && !is_sparse && elements / size <= RunSummer::kMostTerms)
+        return sum_expanded(chunks, runs, *kernels, dy, dx);
+    }
+    sum_selected<F>(chunks, dy, dx);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "ops/masked_select/simd.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -10,16 +11,23 @@
 HALFULP_BEGIN_SIMD
 namespace {
 
+constexpr int64_t kStep = 64;  // The elements in one round of a loop.
+constexpr uint64_t kAllLanes = (uint64_t{1} << kLanes) - 1;
+
+// A bit for each of them.
 HWY_INLINE uint64_t true_lanes(const uint8_t* mask) {
-  const hn::Rebind<uint8_t, hn::ScalableTag<uint16_t>> bytes;
-  return lane_bits(bytes, hn::Ne(hn::LoadU(bytes, mask), hn::Zero(bytes)));
+  uint64_t zeros = 0;
+  for (int j = 0; j < kStep; j += 2 * kLanes)
+    zeros |= lane_bits(kU8, hn::Eq(hn::LoadU(kU8, mask + j), hn::Zero(kU8))) << j;
+  return ~zeros;
 }
 
 // Both may touch a whole vector of the packed side.
 #if HALFULP_AVX512 && HWY_TARGET <= HWY_AVX3_DL
 
-HWY_INLINE void compress_vector(const uint16_t* x, uint64_t lanes, uint16_t* packed) {
+HWY_INLINE int64_t compress_vector(const uint16_t* x, uint64_t lanes, uint16_t* packed) {
   store(Halves{_mm512_maskz_compress_epi16(lanes, load(x).raw)}, packed);
+  return std::popcount(lanes);
 }
 
 template <class F>
@@ -54,13 +62,15 @@ HWY_INLINE hn::Vec<D> load_shuffled(D d, const uint16_t* from,
   return hn::TableLookupBytesOr0(hn::LoadU(d, from), hn::Load(d, shuffle.data()));
 }
 
-HWY_INLINE void compress_vector(const uint16_t* x, uint64_t lanes, uint16_t* packed) {
+HWY_INLINE int64_t compress_vector(const uint16_t* x, uint64_t lanes, uint16_t* packed) {
   const hn::FixedTag<uint16_t, 8> d;
+  int64_t used = 0;
   for (int i = 0; i < kLanes; i += 8) {
-    const auto eight = static_cast<uint8_t>(lanes >> i);
-    hn::StoreU(load_shuffled(d, x + i, kCompress[eight]), d, packed);
-    packed += std::popcount(eight);
+    const uint64_t eight = lanes >> i & 0xFF;
+    hn::StoreU(load_shuffled(d, x + i, kCompress[eight]), d, packed + used);
+    used += std::popcount(eight);
   }
+  return used;
 }
 
 template <class D>
@@ -86,9 +96,9 @@ HWY_INLINE void expand_vector(const uint16_t* packed, uint64_t lanes, uint16_t* 
 int64_t count_true(const uint8_t* mask, int64_t count) {
   int64_t zeros = 0;
   int64_t i = 0;
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    zeros +=
-        static_cast<int64_t>(hn::CountTrue(kU8, hn::Eq(hn::LoadU(kU8, mask + i), hn::Zero(kU8))));
+  for (; i + kStep <= count; i += kStep) {
+    prefetch_ahead(mask + i);
+    zeros += std::popcount(~true_lanes(mask + i));
   }
   for (; i < count; ++i) zeros += mask[i] == 0 ? 1 : 0;
   return count - zeros;
@@ -97,49 +107,54 @@ int64_t count_true(const uint8_t* mask, int64_t count) {
 int64_t compress(const uint16_t* x, const uint8_t* mask, int64_t count, uint16_t* packed,
                  int64_t room) {
   int64_t used = 0;
-  const auto one_by_one = [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      if (mask[i] != 0) packed[used++] = x[i];
-    }
-  };
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const uint64_t lanes = true_lanes(mask + i);
+  for (; i + kStep <= count; i += kStep) {
+    uint64_t lanes = true_lanes(mask + i);
+    prefetch_ahead(x + i, x + i + kStep / 2, mask + i);
     if (lanes == 0) continue;
-    prefetch_ahead(x + i, mask + i, packed + used);
-    if (HWY_LIKELY(used + kLanes <= room)) {
-      compress_vector(x + i, lanes, packed + used);
-      used += std::popcount(lanes);
-    } else {
-      one_by_one(i, i + kLanes);
+    if (HWY_UNLIKELY(used + kStep > room)) {
+      for (; lanes != 0; lanes &= lanes - 1) packed[used++] = x[i + std::countr_zero(lanes)];
+      continue;
     }
+    prefetch_ahead(packed + used, packed + used + kStep / 2);
+    for (int j = 0; j < kStep; j += kLanes, lanes >>= kLanes)
+      used += compress_vector(x + i + j, lanes & kAllLanes, packed + used);
   }
-  one_by_one(i, count);
+  for (; i < count; ++i) {
+    if (mask[i] != 0) packed[used++] = x[i];
+  }
   return used;
 }
 
 template <class F>
 int64_t expand(const uint16_t* packed, int64_t room, const uint8_t* mask, int64_t count,
                uint16_t* dx) {
+  if (mask == nullptr) {
+    map_vectors(
+        count,
+        [](uint16_t* to, const uint16_t* from)
+            HALFULP_INLINE { store(sum_of_one<F>(load(from)), to); },
+        dx, packed);
+    return count;
+  }
   int64_t used = 0;
-  const auto one_by_one = [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      dx[i] = mask[i] != 0 ? halfulp::sum_of_one<F>(packed[used++]) : 0;
-  };
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const uint64_t lanes = true_lanes(mask + i);
-    if (HWY_LIKELY(used + kLanes <= room)) {
-      prefetch_ahead(packed + used, mask + i, dx + i);
-      expand_vector<F>(packed + used, lanes, dx + i);
-      used += std::popcount(lanes);
-    } else if (lanes == 0) {
-      store(hn::Zero(kU16), dx + i);
-    } else {
-      one_by_one(i, i + kLanes);
+  for (; i + kStep <= count; i += kStep) {
+    uint64_t lanes = true_lanes(mask + i);
+    prefetch_ahead(dx + i, dx + i + kStep / 2, mask + i);
+    if (HWY_UNLIKELY(used + kStep > room)) {
+      std::fill_n(dx + i, kStep, 0);
+      for (; lanes != 0; lanes &= lanes - 1)
+        dx[i + std::countr_zero(lanes)] = halfulp::sum_of_one<F>(packed[used++]);
+      continue;
+    }
+    prefetch_ahead(packed + used, packed + used + kStep / 2);
+    for (int j = 0; j < kStep; j += kLanes, lanes >>= kLanes) {
+      expand_vector<F>(packed + used, lanes & kAllLanes, dx + i + j);
+      used += std::popcount(lanes & kAllLanes);
     }
   }
-  one_by_one(i, count);
+  for (; i < count; ++i) dx[i] = mask[i] != 0 ? halfulp::sum_of_one<F>(packed[used++]) : 0;
   return used;
 }
 

@@ -12,7 +12,7 @@ template <class T>
 struct MaskRuns {
   int64_t (*count)(const uint8_t* mask, int64_t count);
   int64_t (*compress)(const T* x, const uint8_t* mask, int64_t count, T* packed, int64_t room);
-  // Each result is a sum of one term or none.
+  // Each result is a sum of one term or none. A null mask is all true.
   int64_t (*expand)(const T* packed, int64_t room, const uint8_t* mask, int64_t count, T* dx);
 };
 

@@ -35,8 +35,7 @@ Range unfolded(const PadAxis& axis) {
   return intersect({-axis.before, axis.outputs - axis.before}, {0, axis.length});
 }
 
-// Without mirrors, each position of a reflected border is a piece of its own.
-std::vector<Piece> pieces_of(const PadAxis& axis, bool with_mirrors) {
+std::vector<Piece> pieces_of(const PadAxis& axis) {
   const Range quiet{border_width(axis), axis.length - border_width(axis)};
   std::vector<Piece> pieces;
   Piece next;
@@ -45,10 +44,7 @@ std::vector<Piece> pieces_of(const PadAxis& axis, bool with_mirrors) {
     next.shifts.clear();
     next.mirrors.clear();
     for (int64_t i = 0; i < straight.count; ++i) next.shifts.push_back(straight[i] - position);
-    for (int64_t i = 0; i < mirrored.count; ++i) {
-      with_mirrors ? next.mirrors.push_back(mirrored[i] + position)
-                   : next.shifts.push_back(mirrored[i] - position);
-    }
+    for (int64_t i = 0; i < mirrored.count; ++i) next.mirrors.push_back(mirrored[i] + position);
     next.positions = {position, quiet.contains(position) ? quiet.end : position + 1};
     for (const int64_t change : {unfolded(axis).begin, unfolded(axis).end}) {
       if (change > position) next.positions.end = std::min(next.positions.end, change);
@@ -72,7 +68,7 @@ class BoxCutter {
             const uint16_t* dy)
       : walk_(walk), pieces_(pieces), tile_(tile), summer_(summer), dy_(dy), box_(tile.loop) {}
 
-  // offsets_[first...] are the terms that the axes before this one have chosen.
+  // terms_[first...] are those that the axes before this one have chosen.
   void cut(int axis, uint16_t* to, size_t first = 0) {
     const Range whole{tile_.begin[axis], tile_.begin[axis] + tile_.loop[axis].length};
     const bool is_last = axis == box_.rank() - 1;
@@ -80,34 +76,42 @@ class BoxCutter {
                              std::span<const int64_t> mirrors) {
       positions = intersect(positions, whole);
       if (positions.empty()) return;
-      const size_t end = offsets_.size();
-      const auto add_reader = [&](int64_t output) {
-        for (size_t i = first; i < end; ++i)
-          offsets_.push_back(offsets_[i] + output * box_[axis].stride[1]);
-      };
-      for (const int64_t shift : shifts) add_reader(positions.begin + shift);
-      for (const int64_t mirror : mirrors) add_reader(mirror - positions.begin);
+      const size_t end = terms_.size();
+      const int64_t stride = box_[axis].stride[1];
+      for (size_t i = first; i < end; ++i) {
+        const auto [offset, mirrored] = terms_[i];
+        for (const int64_t shift : shifts)
+          terms_.push_back({offset + (positions.begin + shift) * stride, mirrored});
+        for (const int64_t mirror : mirrors)
+          terms_.push_back({offset + (mirror - positions.begin) * stride, mirrored | 1U << axis});
+      }
       box_[axis].length = positions.size();
       uint16_t* corner = to + (positions.begin - whole.begin) * box_[axis].stride[0];
       if (is_last) {
-        summer_.sum(box_, dy_, std::span(offsets_).subspan(end), corner,
-                    mirrors.size() * (end - first));
+        summer_.sum(box_, dy_, std::span(terms_).subspan(end), corner);
       } else {
         cut(axis + 1, corner, end);
       }
-      offsets_.resize(end);
+      terms_.resize(end);
     };
 
-    // Whole rows make the best vectors, so copy them first and then mend their ends.
+    // Whole rows make the best vectors, so copy them first and then mend their ends. Where other
+    // borders are narrow, doing the same makes fewer boxes.
     const PadAxis& padding = walk_.axes[axis];
-    if (is_last) descend(unfolded(padding), {&padding.before, 1}, {});
+    const bool mends =
+        is_last || (padding.is_padded() && whole.size() >= 16 * border_width(padding));
+    if (mends) descend(unfolded(padding), {&padding.before, 1}, {});
     auto piece =
         std::partition_point(pieces_[axis].begin(), pieces_[axis].end(),
                              [&](const Piece& p) { return p.positions.end <= whole.begin; });
     for (; piece != pieces_[axis].end() && piece->positions.begin < whole.end; ++piece) {
       const bool is_copy =
           piece->shifts.size() == 1 && piece->shifts[0] == padding.before && piece->mirrors.empty();
-      if (!is_last || !is_copy) descend(piece->positions, piece->shifts, piece->mirrors);
+      if (mends && is_copy) continue;
+      const Range all = intersect(piece->positions, whole);
+      const int64_t step = has_long_rows_ && !piece->mirrors.empty() ? 1 : all.size();
+      for (int64_t begin = all.begin; begin < all.end; begin += step)
+        descend({begin, begin + step}, piece->shifts, piece->mirrors);
     }
   }
 
@@ -118,7 +122,10 @@ class BoxCutter {
   RunSummer& summer_;
   const uint16_t* dy_;
   CopyLoop box_;
-  std::vector<int64_t> offsets_{0};
+  // Then a mirrored border is better summed in place, a position at a time, than packed.
+  bool has_long_rows_ =
+      !walk_.axes[box_.rank() - 1].is_padded() && box_[box_.rank() - 1].length >= 64;
+  std::vector<RunSummer::Term> terms_{{0}};
 };
 
 bool has_short_lists(const PadWalk& walk) {
@@ -160,11 +167,7 @@ void vector_backward(const SumKernels& kernels, PadWalk walk, const ConstView& d
   std::rotate(&walk.axes[lanes], &walk.axes[lanes] + 1, walk.axes.data() + walk.loop.rank());
   walk.loop.push_back(walk.loop.take(lanes));
   BoxCutter::Pieces pieces;
-  for (int a = 0; a < walk.loop.rank(); ++a) {
-    // A narrow border is better taken a column at a time.
-    pieces[a] =
-        pieces_of(walk.axes[a], a == walk.loop.rank() - 1 && border_width(walk.axes[a]) > 8);
-  }
+  for (int a = 0; a < walk.loop.rank(); ++a) pieces[a] = pieces_of(walk.axes[a]);
   const auto* terms = static_cast<const uint16_t*>(dy.data);
   sum_in_tiles(
       kernels, walk.loop, static_cast<uint16_t*>(dx.data),

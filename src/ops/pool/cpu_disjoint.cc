@@ -72,12 +72,9 @@ struct Task {
     const int64_t rest = row_length - tile.begin[tile.loop.rank()] - row.length;
     if (row.length < lanes) return;
     if (rest < lanes) row.length += rest;
-    const auto take_steps = [&] {
-      const Loop<2>::Axis axis = tile.loop.rank() > 0 ? tile.loop.pop_back() : Loop<2>::Axis{1, {}};
-      return Steps{axis.length, axis.stride[from], axis.stride[to]};
-    };
-    Rows rows{nullptr,      nullptr, row.length,       take_steps(),
-              take_steps(), &ahead,  row.stride[from], row.stride[to]};
+    const Steps inner = take_steps(tile.loop, from, to);
+    const Steps outer = take_steps(tile.loop, from, to);
+    Rows rows{nullptr, nullptr, row.length, inner, outer, &ahead, row.stride[from], row.stride[to]};
     tile.loop.for_each([&](const Loop<2>::Offsets& at) {
       rows.from = data[from] + tile.offsets[from] + at[from];
       rows.to = data[to] + tile.offsets[to] + at[to];
