@@ -82,7 +82,8 @@ class WindowParts {
 
   void visit_part(const Part& part, Scratch& scratch,
                   FunctionRef<void(const WindowRows&)> visit) const {
-    const auto [rows, row] = std::pair(part.rows, part.row);
+    const auto rows = part.rows;
+    const auto row = part.row;
     const uint16_t* data = first_tap_ + part.offset;
     int64_t first = part.first;
     const bool is_readable = row.stride[0] == 1 && row.length >= lanes_;
