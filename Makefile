@@ -54,7 +54,7 @@ RUN_SUITES := OMP_WAIT_POLICY=passive $(MAKE) -k -j2 --output-sync --no-print-di
 MARKS := not full
 
 .PHONY: demo test test-full bench build lint format clean
-.PHONY: sanitize fuzz configure-sanitize test-compilers test-large test-arm
+.PHONY: sanitize fuzz configure-sanitize test-compilers test-install test-large test-arm
 .PHONY: $(SUITES) test-cuda bench-cuda build-cuda highway
 
 demo: build
@@ -64,7 +64,7 @@ test: lint
 	$(RUN_SUITES)
 
 test-full: CUDA_ARCHITECTURES := 80-real;90
-test-full: lint test-compilers
+test-full: lint test-compilers test-install
 	$(RUN_SUITES) MARKS=
 
 suite-core:
@@ -131,6 +131,12 @@ test-compilers: build sanitize highway
 	$(call compile_simd,clang-old,clang++,$(HIGHWAY),$(CLANG_FRONT_END))
 	$(call compile_simd,clang-new,clang++,$(NEW_HIGHWAY),$(CLANG_FRONT_END))
 
+# Each way to install, outside the checkout. ccache makes them cost about one build in all.
+test-install: $(VENV)/.test
+	@scripts/apt-install ccache git
+	CMAKE_ARGS="-DHALFULP_CUDA=$(HALFULP_CUDA) -DHALFULP_WERROR=ON $$CMAKE_ARGS" \
+	  CUDAARCHS='$(CUDA_ARCHITECTURES)' $(PYTEST) tests/install $(ARGS)
+
 test-large: build $(VENV)/.test
 	$(PYTEST) tests/large
 
@@ -164,13 +170,6 @@ highway:
 	@scripts/apt-install libhwy-dev
 	mkdir -p $(HIGHWAY)
 	cp -ru /usr/include/hwy $(HIGHWAY)
-
-# Each way to install, outside the checkout. ccache makes them cost about one build in all.
-.PHONY: test-install
-test-install: $(VENV)/.test
-	@scripts/apt-install ccache git
-	CMAKE_ARGS="-DHALFULP_CUDA=$(HALFULP_CUDA) -DHALFULP_WERROR=ON $$CMAKE_ARGS" \
-	  CUDAARCHS='$(CUDA_ARCHITECTURES)' $(PYTEST) tests/install $(ARGS)
 
 clean:
 	rm -rf build

@@ -20,8 +20,11 @@ constexpr int kCalls = 120;
 
 // Of the plain code's results on x86-64 with GCC. They change only if the calls that are drawn do.
 const std::map<std::string_view, uint64_t> kHashes{
-    {"avg_pool", 0}, {"max_pool", 0}, {"pad", 0},     {"frame", 0}, {"masked_select", 0},
-    {"lgamma", 0},   {"cast", 0},     {"isclose", 0}, {"eye", 0},
+    {"avg_pool", 0xDE9A25711EA7E3A3},      {"max_pool", 0xF82B119706943268},
+    {"pad", 0xA5FA8DFE05999D02},           {"frame", 0xE0361B305FE7E36F},
+    {"masked_select", 0xCAFBBDE372C8DC76}, {"lgamma", 0xBD97A69E3E0C3E32},
+    {"cast", 0xCA0807709D71F603},          {"isclose", 0xBF79AFBD8789F40C},
+    {"eye", 0xE22BFE12AD17B680},
 };
 
 // FNV-1a.
