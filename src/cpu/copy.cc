@@ -1,9 +1,11 @@
 #include "cpu/copy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 
 #include "core/dtype.h"
 #include "cpu/parallel.h"
@@ -173,8 +175,29 @@ bool copy_rows(const CopyKernels& simd, CopyLoop& loop, std::byte* to, const std
   return true;
 }
 
+bool stream_rows(const CopyKernels& simd, CopyLoop& loop, std::byte* to, const std::byte* from,
+                 int width, Prefetcher* ahead) {
+  const int64_t bytes = loop[loop.rank() - 1].length * width;
+  if (loop[loop.rank() - 1].stride[1] != 1 || bytes < kShortestStream) return false;
+  loop.pop_back();
+  loop.for_each([&](const CopyLoop::Offsets& at) {
+    std::byte* out = to + at[0] * width;
+    const std::byte* in = from + at[1] * width;
+    // A line that the row only partly covers takes ordinary stores, once it has had time to come.
+    const int64_t head = -std::bit_cast<uintptr_t>(out) % kCacheLine;
+    const int64_t lines = (bytes - head) / kCacheLine;
+    const int64_t tail = head + lines * kCacheLine;
+    if (head != 0) __builtin_prefetch(out, 1);
+    if (tail != bytes) __builtin_prefetch(out + tail, 1);
+    simd.stream(in + head, out + head, lines, ahead);
+    std::memcpy(out, in, head);
+    std::memcpy(out + tail, in + tail, bytes - tail);
+  });
+  return true;
+}
+
 bool transpose(const CopyKernels& simd, CopyLoop& loop, std::byte* to, const std::byte* from,
-               int width) {
+               int width, Traffic traffic) {
   const int last = loop.rank() - 1;
   const int across = loop.fastest_axis(1);
   if (width != 2 || loop[last].stride[1] == 0 || across == last || loop[across].stride[1] != 1 ||
@@ -185,35 +208,46 @@ bool transpose(const CopyKernels& simd, CopyLoop& loop, std::byte* to, const std
   loop.for_each([&](const CopyLoop::Offsets& at) {
     simd.transpose(reinterpret_cast<const uint16_t*>(from) + at[1], rows.stride[1],
                    reinterpret_cast<uint16_t*>(to) + at[0], columns.stride[0], rows.length,
-                   columns.length);
+                   columns.length, traffic);
   });
   return true;
 }
 
-bool copy_in_vectors(CopyLoop& loop, std::byte* to, const std::byte* from, int width) {
+bool copy_in_vectors(CopyLoop& loop, std::byte* to, const std::byte* from, int width,
+                     Traffic traffic) {
   const CopyKernels* simd = copy_kernels(DType::kFloat16);
   const Axis row = loop[loop.rank() - 1];
   if (simd == nullptr || row.stride[0] != 1) return false;
+  if (traffic.streams && stream_rows(*simd, loop, to, from, width, traffic.ahead)) return true;
   const bool is_short = row.length * width < Shuffle::kBytes;
   if (is_short && repeat_rows(loop, to, from, width)) return true;
   // Rows of a few bytes go quicker several at once, if there are enough to repay the planning.
   const bool is_tiny =
       row.length * width < Shuffle::kBytes / 2 && loop.size() >= 8 * kWorthPlanning;
   return (is_tiny && shuffle_lines(*simd, loop, to, from, width, true)) ||
-         copy_rows(*simd, loop, to, from, width) || transpose(*simd, loop, to, from, width) ||
+         copy_rows(*simd, loop, to, from, width) ||
+         transpose(*simd, loop, to, from, width, traffic) ||
          (!is_tiny && shuffle_lines(*simd, loop, to, from, width, is_short));
 }
 
 }  // namespace
 
-void copy(CopyLoop loop, void* to, const void* from, int width) {
+bool is_worth_streaming(int64_t bytes) {
+  constexpr int64_t kBytesEach = 4 << 20;  // About a thread's share of the last-level cache.
+  constexpr int kFewestShares = 3;
+  if (bytes < kFewestShares * kBytesEach || bytes < thread_count() * kBytesEach) return false;
+  const CopyKernels* simd = copy_kernels(DType::kFloat16);
+  return simd != nullptr && simd->stream != nullptr;
+}
+
+void copy(CopyLoop loop, void* to, const void* from, int width, Traffic traffic) {
   if (loop.size() == 0) return;
   loop.merge();  // First, as that leaves less to sort.
   loop.sort_by(0);
   loop.merge();
   auto* to_bytes = static_cast<std::byte*>(to);
   const auto* from_bytes = static_cast<const std::byte*>(from);
-  if (!copy_in_vectors(loop, to_bytes, from_bytes, width))
+  if (!copy_in_vectors(loop, to_bytes, from_bytes, width, traffic))
     copy_lines(loop, to_bytes, from_bytes, width);
 }
 
@@ -222,15 +256,24 @@ void parallel_copy(CopyLoop loop, void* to, const void* from, int width) {
   loop.sort_by(0);
   loop.merge();
   const auto* source = static_cast<const std::byte*>(from);
-  const Tiling tiles(loop, kTileElements);
-  const bool streams = is_worth_streaming(loop.size() * width, extent_of(loop, 1).size() * width);
+  const bool streams = is_worth_streaming(loop.size() * width);
+  // A transposed tile needs more room for rows that are long enough to stream.
+  const bool transposes =
+      loop.fastest_axis(1) != loop.rank() - 1 && loop[loop.rank() - 1].stride[1] != 0;
+  const Tiling tiles(loop, kTileElements * (streams && transposes ? 4 : 1));
   parallel_for(tiles.count(), tiles.tile_size(), [&](int64_t begin, int64_t end) {
     TileWriter writer(to, width, streams);
+    Prefetcher ahead;
     for (int64_t i = begin; i < end; ++i) {
+      ahead.restart();
+      if (streams && i + 1 < end) {
+        const auto next = tiles[i + 1];
+        ahead.add(next.loop, 1, source + next.offsets[1] * width, width);
+      }
       auto tile = tiles[i];
       void* place = writer.open(tile);
-      copy(tile.loop, place, source + tile.offsets[1] * width, width);
-      writer.close(streams && i + 1 < end ? bytes_of(tiles[i + 1], 1, from, width) : Bytes{});
+      copy(tile.loop, place, source + tile.offsets[1] * width, width, {&ahead});
+      writer.close(&ahead);
     }
   });
 }

@@ -3,10 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <utility>
 
 #include "core/loop.h"
+#include "cpu/prefetcher.h"
 #include "cpu/target.h"
 
 namespace halfulp::cpu {
@@ -14,8 +14,21 @@ namespace halfulp::cpu {
 // Operand 0 is the destination, and operand 1 the source.
 using CopyLoop = Loop<2>;
 
+// An ordinary store first reads its cache line from memory. A result of so many bytes would not
+// stay in the caches anyway, and is better streamed past them.
+bool is_worth_streaming(int64_t bytes);
+
+// The fewest contiguous bytes that are streamed.
+inline constexpr int64_t kShortestStream = 1 << 10;
+
+// What else the copy of a tile does.
+struct Traffic {
+  Prefetcher* ahead = nullptr;  // Keeps this going.
+  bool streams = false;         // Where it can. Only within parallel_for, which has the fence.
+};
+
 // Copies elements of `width` bytes between any two layouts, on this thread.
-void copy(CopyLoop loop, void* to, const void* from, int width);
+void copy(CopyLoop loop, void* to, const void* from, int width, Traffic traffic = {});
 
 // The same on all threads.
 void parallel_copy(CopyLoop loop, void* to, const void* from, int width);
@@ -60,17 +73,14 @@ struct CopyKernels {
 
   // to[column * to_stride + row] = from[row * from_stride + column]
   void (*transpose)(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t to_stride,
-                    int64_t rows, int64_t columns);
+                    int64_t rows, int64_t columns, Traffic traffic);
 
   // Covers each line with blocks, in ascending order. The strides are in bytes.
   void (*shuffle)(const Shuffle& shuffle, const uint8_t* from, uint8_t* to,
                   const CopyLoop::Axis& lines, const CopyLoop::Axis& line);
 
-  // Writes whole cache lines without reading them first, and meanwhile prefetches `upcoming`.
-  void (*stream)(const std::byte* from, std::byte* to, int64_t lines,
-                 std::span<const std::byte> upcoming);
-  // Makes what was streamed visible to other threads.
-  void (*finish_streams)();
+  // Writes whole cache lines without reading them first. Null if the target cannot.
+  void (*stream)(const std::byte* from, std::byte* to, int64_t lines, Prefetcher* ahead);
 };
 
 HALFULP_SIMD_TABLE(CopyKernels, copy_kernels)

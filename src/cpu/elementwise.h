@@ -34,16 +34,22 @@ struct Run {
 
 namespace detail {
 
-// Operand 0 has the strides `order`, which set the order of the walk, and the inputs follow it.
+// Operand 0 is a result of this width and these strides, and the inputs follow it. The walk is in
+// the order of the widest that is not broadcast, so that only narrow elements are transposed.
 template <size_t kInputs>
-Loop<kInputs + 1> loop_over(const Dims& shape, const Dims& order,
+Loop<kInputs + 1> loop_over(const Dims& shape, const Dims& order, int width,
                             const std::array<ConstView, kInputs>& inputs) {
   std::array<Dims, kInputs + 1> strides{order};
+  size_t widest = 0;
   for (size_t k = 0; k < kInputs; ++k) {
     strides[k + 1] = broadcast_strides(inputs[k].shape, inputs[k].strides, shape);
+    if (size_of(inputs[k].dtype) > width && inputs[k].shape == shape) {
+      width = size_of(inputs[k].dtype);
+      widest = k + 1;
+    }
   }
   Loop<kInputs + 1> loop(shape, strides);
-  loop.sort_by(0);
+  loop.sort_by(widest);
   loop.merge();
   return loop;
 }
@@ -64,10 +70,12 @@ template <size_t kInputs, class Kernel>
 void map_runs(const std::array<ConstView, kInputs>& inputs, const View& output, int64_t cost,
               const Kernel& kernel) {
   if (element_count(output.shape) == 0) return;
-  const Tiling tiles(detail::loop_over(output.shape, output.strides, inputs), kElementwiseTile);
+  const int width = size_of(output.dtype);
+  const Tiling tiles(detail::loop_over(output.shape, output.strides, width, inputs),
+                     kElementwiseTile);
   parallel_for(tiles.count(), tiles.tile_size() * cost, [&](int64_t begin, int64_t end) {
     std::array<TileReader, kInputs> readers;
-    TileWriter writer(output.data, size_of(output.dtype));
+    TileWriter writer(output.data, width);
     for (int64_t i = begin; i < end; ++i) {
       auto tile = tiles[i];
       void* results = writer.open(tile, TileWriter::Need::kContiguous);
@@ -83,7 +91,8 @@ bool all_runs(const std::array<ConstView, kInputs>& inputs, const Dims& shape, i
               const Test& test) {
   if (element_count(shape) == 0) return true;
   const Dims order = strides_like(shape, inputs[0].shape, inputs[0].strides);
-  const Tiling tiles(detail::loop_over(shape, order, inputs), kElementwiseTile);
+  const Tiling tiles(detail::loop_over(shape, order, size_of(inputs[0].dtype), inputs),
+                     kElementwiseTile);
   std::atomic<bool> holds = true;
   parallel_for(tiles.count(), tiles.tile_size() * cost, [&](int64_t begin, int64_t end) {
     std::array<TileReader, kInputs> readers;

@@ -28,6 +28,9 @@ bool forked = false;
 void run(FunctionRef<void(int64_t, int64_t)> body, int64_t begin, int64_t end) {
   const DefaultFloatMode mode;
   body(begin, end);
+#if defined(__x86_64__)
+  __builtin_ia32_sfence();  // Or other threads may not yet see what was streamed.
+#endif
   publish_slow_paths();
 }
 

@@ -47,30 +47,14 @@ class Prefetcher {
     current_ = 0;
   }
 
-  // Adds one operand of a box of halves, if it has long contiguous runs.
+  // Adds one operand of a box, if it has long contiguous runs.
   template <size_t kOperands>
-  void add(Loop<kOperands> box, size_t operand, const uint16_t* corner) {
+  void add(const Loop<kOperands>& box, size_t operand, const void* corner, int64_t width = 2) {
     Loop<1> own;
-    for (int a = 0; a < box.rank(); ++a) own.push_back({box[a].length, {box[a].stride[operand]}});
-    own.sort_by(0);
-    own.merge();
-    const Loop<1>::Axis run = own.pop_back();
-    if (run.stride[0] != 1 || run.length < kShortestRun || own.size() == 0) return;
-    Loop<1>::Axis streams = own.rank() > 0 ? own.take(own.row_axis(4 * kStreams)) : Loop<1>::Axis{};
-    int64_t length = run.length;
-    if (streams.length < kStreams || streams.stride[0] < length) {
-      if (streams.length > 0) own.push_back(streams);
-      length = ceil_div(length, kStreams);
-      streams = {kStreams, {length}};
+    for (int a = 0; a < box.rank(); ++a) {
+      if (box[a].stride[operand] != 0) own.push_back({box[a].length, {box[a].stride[operand]}});
     }
-    const int64_t lines = streams.length * ceil_div(2 * length, kCacheLine);
-    own.for_each([&](const Loop<1>::Offsets& at) {
-      const auto first = std::bit_cast<uintptr_t>(corner + at[0]);
-      const uintptr_t stride = 2 * streams.stride[0];
-      bundles_.push_back({first, stride, stride * streams.length, first + stride * streams.length,
-                          lines * kCacheLine});
-      lines_ += lines;
-    });
+    add_runs(own, std::bit_cast<uintptr_t>(corner), width);
   }
 
   // For so many steps of so many lines. Their pace is such that, if this tile takes as many as the
@@ -91,9 +75,6 @@ class Prefetcher {
   }
 
  private:
-  static constexpr int64_t kStreams = 4;       // At least.
-  static constexpr int64_t kShortestRun = 96;  // Elements.
-
   struct Bundle {
     uintptr_t next;
     uintptr_t stride;
@@ -101,6 +82,8 @@ class Prefetcher {
     uintptr_t limit;
     int64_t bytes;  // Still to fetch.
   };
+
+  void add_runs(Loop<1> box, uintptr_t corner, int64_t width);
 
   [[nodiscard]] int64_t paced() const {
     return std::min(ceil_div(lines_ * (kCacheLine + 8), last_effort_ + 1), kCacheLine);

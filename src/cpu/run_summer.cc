@@ -45,7 +45,6 @@ bool RunSummer::sum_in_place(CopyLoop box, const Sums& sums) {
 // For the part of a box that starts at `begin`.
 void RunSummer::sum_packed(CopyLoop part, Position begin, const Sums& sums) {
   constexpr int64_t kBufferElements = 1 << 13;
-  constexpr int64_t kFewestSums = 256;
   // Along a broadcast axis the sums are all the same, and are made once.
   CopyLoop distinct = part;
   CopyLoop to_results = part;
@@ -59,7 +58,8 @@ void RunSummer::sum_packed(CopyLoop part, Position begin, const Sums& sums) {
     count *= distinct[a].length;
   }
   const int64_t terms = std::ssize(sums.terms);
-  if (count > kFewestSums && count * terms > kBufferElements) {
+  const int64_t fewest_sums = terms <= 1024 ? 256 : kernels_.lanes;
+  if (count > fewest_sums && count * terms > kBufferElements) {
     const int64_t length = part[outermost].length;
     part[outermost].length = length / 2;
     sum_packed(part, begin, sums);
@@ -127,14 +127,14 @@ void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* res
   const auto need = is_along_result ? TileWriter::Need::kAnyStrides : TileWriter::Need::kContiguous;
   parallel_for(tiles.count(), tiles.tile_size() * terms_each, [&](int64_t begin, int64_t end) {
     RunSummer summer(kernels);
-    TileWriter writer(result, 2);
+    TileWriter writer(result, 2, is_worth_streaming(2 * loop.size()));
     for (int64_t i = begin; i < end; ++i) {
       summer.ahead.restart();
       if (i + 1 < end) prefetch_terms(summer.ahead, tiles[i + 1]);
       SumTile tile = tiles[i];
       auto* corner = static_cast<uint16_t*>(writer.open(tile, need));
       fill(summer, tile, corner);
-      writer.close();
+      writer.close(&summer.ahead);
     }
   });
 }

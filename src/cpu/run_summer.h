@@ -30,7 +30,7 @@ HALFULP_SIMD_TABLE(SumKernels, sum_kernels)
 class RunSummer {
  public:
   // The most terms in a sum. It bounds the buffer.
-  static constexpr int64_t kMostTerms = 4096;
+  static constexpr int64_t kMostTerms = 1 << 16;
 
   // One term of each sum in a box.
   struct Term {

@@ -1,5 +1,3 @@
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <array>
 
@@ -41,13 +39,13 @@ HWY_INLINE void unzip_blocks(D d, hn::Vec<D>& a, hn::Vec<D>& b) {
 }
 
 // The way that squares follow each other. One side is then more streams than the processor tracks.
-enum Along : uint8_t { kRows, kColumns };
+enum Along : uint8_t { kRows, kColumns, kStreamedRows };
 constexpr int64_t kAhead = 96;
 
 // Whole vectors in and out, so that each cache line is touched once however the strides alias.
 template <int kSide, Along kAlong>
 HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint16_t* to,
-                                 int64_t to_stride) {
+                                 int64_t to_stride, Prefetcher::Cursor& ahead) {
   const hn::FixedTag<uint16_t, kSide> d;
   std::array<hn::Vec<decltype(d)>, kSide> v;
 #pragma GCC unroll 4
@@ -55,6 +53,7 @@ HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint
     for (int i = group; i < group + 8; ++i, from += from_stride) {
       v[i] = hn::LoadU(d, opaque(from));
       if (kAlong == kColumns) __builtin_prefetch(from + kAhead);
+      if (kSide == 32 && i % 2 == 0) ahead.step<2>();
     }
     transpose_within_blocks(d, &v[group]);
   }
@@ -68,7 +67,8 @@ HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint
     }
     uint16_t* out = opaque(to);
     for (int row = i; row < kSide; row += 8, out += 8 * to_stride) {
-      hn::StoreU(v[row], d, opaque(out));
+      kAlong == kStreamedRows ? hn::Stream(v[row], d, opaque(out))
+                              : hn::StoreU(v[row], d, opaque(out));
       if (kAlong == kRows) __builtin_prefetch(out + kAhead);
     }
     to += to_stride;
@@ -78,12 +78,15 @@ HWY_INLINE void transpose_square(const uint16_t* from, int64_t from_stride, uint
 // Uses the largest squares that fit. Those at the ends overlap their neighbours.
 template <int kSide>
 void transpose(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t to_stride,
-               int64_t rows, int64_t columns) {
+               int64_t rows, int64_t columns, Traffic traffic) {
   if constexpr (kSide > CopyKernels::kShortestSide) {
     if (std::min(rows, columns) < kSide) {
-      return transpose<kSide / 2>(from, from_stride, to, to_stride, rows, columns);
+      return transpose<kSide / 2>(from, from_stride, to, to_stride, rows, columns, traffic);
     }
   }
+  // Only whole lines are streamed.
+  const bool streams = kSide == 32 && traffic.streams && to_stride % kSide == 0;
+  Prefetcher* prefetcher = kSide == 32 ? traffic.ahead : nullptr;
   const auto squares = [&]<Along kAlong>(int64_t across, int64_t along) HALFULP_INLINE {
     // In long streams, all squares after the first are aligned to their vectors there.
     const auto distant = reinterpret_cast<uintptr_t>(kAlong == kRows ? to : from);
@@ -94,8 +97,15 @@ void transpose(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t 
       for (int64_t j = start; j < along; j += kSide) {
         const int64_t row = std::clamp<int64_t>(kAlong == kRows ? j : i, 0, rows - kSide);
         const int64_t column = std::clamp<int64_t>(kAlong == kRows ? i : j, 0, columns - kSide);
-        transpose_square<kSide, kAlong>(from + row * from_stride + column, from_stride,
-                                        to + column * to_stride + row, to_stride);
+        const uint16_t* in = from + row * from_stride + column;
+        uint16_t* out = to + column * to_stride + row;
+        auto ahead = prefetcher ? prefetcher->take(kSide / 2, 2) : Prefetcher::Cursor{};
+        if (kAlong == kRows && streams && reinterpret_cast<uintptr_t>(out) % kCacheLine == 0) {
+          transpose_square<kSide, kStreamedRows>(in, from_stride, out, to_stride, ahead);
+        } else {
+          transpose_square<kSide, kAlong>(in, from_stride, out, to_stride, ahead);
+        }
+        if (prefetcher) prefetcher->give_back(ahead);
       }
     }
   };
@@ -181,26 +191,24 @@ void shuffle(const Shuffle& shared_plan, const uint8_t* from, uint8_t* to,
   }
 }
 
-void stream(const std::byte* from, std::byte* to, int64_t lines,
-            std::span<const std::byte> upcoming) {
+void stream(const std::byte* from, std::byte* to, int64_t lines, Prefetcher* prefetcher) {
+  constexpr int64_t kBatch = 64;
   const auto* source = reinterpret_cast<const uint8_t*>(from);
   auto* target = reinterpret_cast<uint8_t*>(to);
-  const std::byte* ahead = upcoming.data();
-  const int64_t pace = std::min(std::ssize(upcoming) / (2 * lines), kCacheLine);
-  for (int64_t i = 0; i < lines * kCacheLine; i += kCacheLine, ahead += 2 * pace) {
-    if (pace != 0) {
-      __builtin_prefetch(ahead, 0, 2);
-      __builtin_prefetch(ahead + pace, 0, 2);
+  for (; lines > 0; lines -= kBatch) {
+    const int64_t count = std::min(lines, kBatch);
+    auto ahead = prefetcher ? prefetcher->take(count, 2) : Prefetcher::Cursor{};
+    for (int64_t i = 0; i < count; ++i, source += kCacheLine, target += kCacheLine) {
+      ahead.step<2>();
+      for (int64_t j = 0; j < kCacheLine; j += 2 * kLanes)
+        hn::Stream(hn::LoadU(kU8, source + j), kU8, target + j);
     }
-    for (int64_t j = 0; j < kCacheLine; j += 2 * kLanes)
-      hn::Stream(hn::LoadU(kU8, source + i + j), kU8, target + i + j);
+    if (prefetcher) prefetcher->give_back(ahead);
   }
 }
 
-void finish_streams() { hwy::FlushStream(); }
-
 constexpr CopyKernels kKernels{copy_rows<kLanes>, transpose<kLanes>, shuffle<Shuffle::kMostSources>,
-                               stream, finish_streams};
+                               HWY_ARCH_X86 ? stream : nullptr};
 
 }  // namespace
 

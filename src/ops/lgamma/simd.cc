@@ -13,9 +13,15 @@
 HALFULP_BEGIN_SIMD
 namespace {
 
-// Loads and stores are what this costs, so it reads x in pairs and writes y in eights.
-void look_up(const uint16_t* table, const uint16_t* x, uint16_t* y, int64_t count) {
+// Loads and stores are what look-ups cost, so x is read in pairs.
+HWY_INLINE std::array<uint32_t, 2> load_pair(const uint16_t* x) {
   static_assert(std::endian::native == std::endian::little);
+  uint32_t pair = 0;
+  std::memcpy(&pair, x, sizeof(pair));
+  return {pair & 0xFFFF, pair >> 16};
+}
+
+void look_up(const uint16_t* table, const uint16_t* x, uint16_t* y, int64_t count) {
   const hn::FixedTag<uint16_t, 8> d;
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) {
@@ -23,10 +29,9 @@ void look_up(const uint16_t* table, const uint16_t* x, uint16_t* y, int64_t coun
     auto values = hn::Zero(d);
 #pragma GCC unroll 4
     for (int lane = 0; lane < 8; lane += 2) {
-      uint32_t pair = 0;
-      std::memcpy(&pair, x + i + lane, sizeof(pair));
-      values = hn::InsertLane(values, lane, table[pair & 0xFFFF]);
-      values = hn::InsertLane(values, lane + 1, table[pair >> 16]);
+      const auto [first, second] = load_pair(x + i + lane);
+      values = hn::InsertLane(values, lane, table[first]);
+      values = hn::InsertLane(values, lane + 1, table[second]);
     }
     hn::StoreU(values, d, y + i);
   }
@@ -70,8 +75,18 @@ void backward(const uint16_t* dy, const uint16_t* x, uint16_t* dx, int64_t count
   alignas(64) std::array<float, kLookUps> digammas;
   for (int64_t done = 0; done < count; done += kLookUps) {
     const int64_t batch = std::min(kLookUps, count - done);
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < batch; ++i) digammas[i] = table.rough[x[done + i]];
+    constexpr int64_t kLine = 32;
+    int64_t i = 0;
+    for (; i + kLine <= batch; i += kLine) {
+      prefetch_ahead(x + done + i, dy + done + i, dx + done + i);
+#pragma GCC unroll 16
+      for (int64_t j = i; j < i + kLine; j += 2) {
+        const auto [first, second] = load_pair(x + done + j);
+        digammas[j] = table.rough[first];
+        digammas[j + 1] = table.rough[second];
+      }
+    }
+    for (; i < batch; ++i) digammas[i] = table.rough[x[done + i]];
     map_vectors(
         batch, [&](auto*... lanes) HALFULP_INLINE { gradients<F>(table, lanes...); }, dx + done,
         dy + done, x + done, digammas.data());

@@ -60,8 +60,7 @@ template <class T>
 void expand(const MaskChunks& chunks, const MaskRuns<T>& runs, const ConstView& dy,
             const View& dx) {
   constexpr int64_t kWidth = sizeof(T);
-  const bool streams =
-      chunks.selects_rows() && is_worth_streaming(chunks.loop().size() * kWidth, 0);
+  const bool streams = chunks.selects_rows() && is_worth_streaming(chunks.loop().size() * kWidth);
   chunks.share([&](Range mine, Range places) {
     Expander<T> expand_from(runs, dy);
     TileReader reader;

@@ -97,17 +97,21 @@ void pad_tiles(const PadPlan& plan, const ConstView& x, const void* constant, co
   const int width = size_of(x.dtype);
   const int64_t x_bytes = element_count(x.shape) * width;
   const auto* source = x_bytes > 0 ? static_cast<const std::byte*>(x.data) : nullptr;
-  const bool streams = is_worth_streaming(walk.loop.size() * width, x_bytes);
+  const bool streams = is_worth_streaming(walk.loop.size() * width);
   const Tiling tiles(walk.loop, kTileBytes / width);
   parallel_for(tiles.count(), tiles.tile_size(), [&](int64_t begin, int64_t end) {
     TileWriter writer(y.data, width, streams);
+    Prefetcher ahead;
     for (int64_t i = begin; i < end; ++i) {
+      ahead.restart();
+      if (streams && source != nullptr && i + 1 < end) {
+        const Tile next = source_of(walk, tiles[i + 1]);
+        ahead.add(next.loop, 1, source + next.offsets[1] * width, width);
+      }
       Tile tile = tiles[i];
       auto* place = static_cast<std::byte*>(writer.open(tile));
       BoxCopier(walk, tile, constant, width).run(source, place);
-      const bool looks_ahead = streams && source != nullptr && i + 1 < end;
-      writer.close(looks_ahead ? bytes_of(source_of(walk, tiles[i + 1]), 1, source, width)
-                               : Bytes{});
+      writer.close(&ahead);
     }
   });
 }

@@ -3,9 +3,11 @@
 #include <optional>
 #include <vector>
 
+#include "core/layout.h"
 #include "cpu/copy.h"
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
+#include "cpu/tile_writer.h"
 #include "cpu/tiling.h"
 #include "ops/pool/cpu_places.h"
 
@@ -29,6 +31,8 @@ std::optional<Index3> window_size(const PoolPlan& plan) {
   return size[0] * size[1] * size[2] <= kMostTaps ? std::optional(size) : std::nullopt;
 }
 
+Box taps_of(const Index3& size) { return {{{0, size[0]}, {0, size[1]}, {0, size[2]}}}; }
+
 // The gradient past the last window of each axis.
 void clear_unread(const PoolPlan& plan, const Index3& size, View dx) {
   const uint16_t zero = 0;
@@ -46,41 +50,105 @@ void clear_unread(const PoolPlan& plan, const Index3& size, View dx) {
 // The operands of a loop over the outputs.
 enum Side : uint8_t { kSmall, kLarge };
 
+using Tile = Tiling<2>::Tile;
+
+// What all threads share.
 struct Task {
   DisjointKernels::Kernel* kernel;
-  Stencil window;
-  std::array<Loop<2>::Axis, 3> taps;
+  Index3 size;  // Of a window.
+  Index3 tap_strides;
+  int64_t divisor;
+  std::vector<uint16_t> codes;
   std::array<uint16_t*, 2> data;
   int64_t winners;
   bool backward;
+  bool streams;
   int64_t row_length;
   int64_t lanes;
 
-  void prefetch(const Tiling<2>::Tile& tile, Prefetcher& ahead) const {
-    Loop<2> windows = tile.loop;
-    for (const Loop<2>::Axis& axis : taps) windows.push_back(axis);
-    ahead.add(windows, kLarge, data[kLarge] + tile.offsets[kLarge]);
-    ahead.add(tile.loop, kSmall, data[kSmall] + tile.offsets[kSmall]);
-    if (winners != 0) ahead.add(tile.loop, kSmall, data[kSmall] + tile.offsets[kSmall] + winners);
+  // A tile's loop, followed by the three axes of a window.
+  [[nodiscard]] Loop<2> with_taps(Loop<2> loop) const {
+    for (int a = 0; a < 3; ++a) loop.push_back({size[a], {0, tap_strides[a]}});
+    return loop;
+  }
+};
+
+// One thread's share of the tiles.
+class TileRunner {
+ public:
+  explicit TileRunner(const Task& task) : task_(task), writer_(task.data[kLarge], 2, true) {}
+
+  void run(const Tiling<2>& tiles, Range mine) {
+    for (int64_t i = mine.begin; i < mine.end; ++i) {
+      ahead_.restart();
+      if (i + 1 < mine.end) prefetch(tiles[i + 1]);
+      Tile tile = tiles[i];
+      // An end of a row that is shorter than a vector goes with the tile before it.
+      const int last = tile.loop.rank() - 1;
+      const int64_t rest = task_.row_length - tile.begin[last] - tile.loop[last].length;
+      if (tile.loop[last].length < task_.lanes) continue;
+      if (rest < task_.lanes) tile.loop[last].length += rest;
+
+      Loop<2> loop = task_.with_taps(tile.loop);
+      uint16_t* large = task_.streams ? open_stream(loop, tile.offsets[kLarge])
+                                      : task_.data[kLarge] + tile.offsets[kLarge];
+      compute(loop, {task_.data[kSmall] + tile.offsets[kSmall], large});
+      if (task_.streams) writer_.close(&ahead_);
+    }
   }
 
-  void run(Tiling<2>::Tile tile, Prefetcher& ahead) const {
-    const Side from = backward ? kSmall : kLarge;
-    const Side to = backward ? kLarge : kSmall;
-    Loop<2>::Axis row = tile.loop.pop_back();
-    // An end of a row that is shorter than a vector goes with the tile before it.
-    const int64_t rest = row_length - tile.begin[tile.loop.rank()] - row.length;
-    if (row.length < lanes) return;
-    if (rest < lanes) row.length += rest;
-    const Steps inner = take_steps(tile.loop, from, to);
-    const Steps outer = take_steps(tile.loop, from, to);
-    Rows rows{nullptr, nullptr, row.length, inner, outer, &ahead, row.stride[from], row.stride[to]};
-    tile.loop.for_each([&](const Loop<2>::Offsets& at) {
-      rows.from = data[from] + tile.offsets[from] + at[from];
-      rows.to = data[to] + tile.offsets[to] + at[to];
-      kernel(window, rows, winners);
+ private:
+  void prefetch(const Tile& tile) {
+    if (!task_.streams)
+      ahead_.add(task_.with_taps(tile.loop), kLarge, task_.data[kLarge] + tile.offsets[kLarge]);
+    const uint16_t* small = task_.data[kSmall] + tile.offsets[kSmall];
+    ahead_.add(tile.loop, kSmall, small);
+    if (task_.winners != 0) ahead_.add(tile.loop, kSmall, small + task_.winners);
+  }
+
+  // Where to write a tile of dx, whose strides there go into the loop.
+  uint16_t* open_stream(Loop<2>& loop, int64_t offset) {
+    Tile in_order{{}, {offset}, {}};  // Its second operand numbers the loop's axes.
+    for (int a = 0; a < loop.rank(); ++a) {
+      if (loop[a].length > 1)
+        in_order.loop.push_back({loop[a].length, {loop[a].stride[kLarge], a}});
+    }
+    in_order.loop.sort_by(0);
+    void* corner = writer_.open(in_order);
+    for (int a = 0; a < in_order.loop.rank(); ++a) {
+      const auto [stride, axis] = in_order.loop[a].stride;
+      loop[static_cast<int>(axis)].stride[kLarge] = stride;
+    }
+    return static_cast<uint16_t*>(corner);
+  }
+
+  void compute(Loop<2> loop, const std::array<uint16_t*, 2>& corners) {
+    Index3 tap_strides{};
+    for (int a = 2; a >= 0; --a) tap_strides[a] = loop.pop_back().stride[kLarge];
+    offsets_.clear();
+    for_each_in(taps_of(task_.size),
+                [&](const Index3& tap) { offsets_.push_back(dot(tap, tap_strides)); });
+    const Stencil window{Terms(offsets_, task_.divisor), task_.codes.data()};
+
+    const Side from = task_.backward ? kSmall : kLarge;
+    const Side to = task_.backward ? kLarge : kSmall;
+    const Loop<2>::Axis row = loop.pop_back();
+    const Steps inner = take_steps(loop, from, to);
+    const Steps outer = take_steps(loop, from, to);
+    Rows rows{nullptr, nullptr, row.length,       inner,
+              outer,   &ahead_, row.stride[from], row.stride[to]};
+    loop.for_each([&](const Loop<2>::Offsets& at) {
+      rows.from = corners[from] + at[from];
+      rows.to = corners[to] + at[to];
+      task_.kernel(window, rows, task_.winners);
     });
   }
+
+  const Task& task_;
+  RoundUpward mode_;
+  Prefetcher ahead_;
+  TileWriter writer_;
+  std::vector<int64_t> offsets_;
 };
 
 }  // namespace
@@ -110,13 +178,6 @@ bool pool_disjoint(const Gather& gather, const PoolArrays& arrays) {
   const DisjointKernels* simd = disjoint_kernels(large.dtype, row.length);
   if (simd == nullptr || row.stride[kSmall] != 1 || !(in_pairs || by_channel)) return false;
 
-  std::vector<int64_t> offsets;
-  std::vector<uint16_t> codes;
-  const Box taps{{{0, (*size)[0]}, {0, (*size)[1]}, {0, (*size)[2]}}};
-  for_each_in(taps, [&](const Index3& tap) {
-    offsets.push_back(dot(tap, spatial_strides(large)));
-    codes.push_back(static_cast<uint16_t>(dot(tap, plan.winner_radix())));
-  });
   const bool is_sum = gather.kind == PoolKind::kAverage;
   // Nothing writes through the operand that is read.
   const auto halves = [](const void* data) {
@@ -124,26 +185,25 @@ bool pool_disjoint(const Gather& gather, const PoolArrays& arrays) {
   };
   Task task{gather.backward ? (in_pairs ? simd->spread_pairs : simd->spread)
                             : (is_sum ? simd->sum_pairs : simd->max_pairs),
-            {Terms(offsets, is_sum ? factors[0] * factors[1] * factors[2] : 1), codes.data()},
+            *size,
+            spatial_strides(large),
+            is_sum ? factors[0] * factors[1] * factors[2] : 1,
             {},
             {halves(small.data), halves(large.data)},
             arrays.winners ? halves(arrays.winners->data) - halves(small.data) : 0,
             gather.backward,
+            gather.backward && is_worth_streaming(2 * element_count(large.shape)),
             row.length,
             simd->lanes};
-  for (int a = 0; a < 3; ++a) task.taps[a] = {(*size)[a], {0, large.strides[2 + a]}};
+  for_each_in(taps_of(*size), [&](const Index3& tap) {
+    task.codes.push_back(static_cast<uint16_t>(dot(tap, plan.winner_radix())));
+  });
 
-  const Tiling tiles(outputs, kTileElements / std::ssize(offsets));
-  parallel_for(tiles.count(), tiles.tile_size() * std::ssize(offsets),
-               [&](int64_t begin, int64_t end) {
-                 const RoundUpward mode;
-                 Prefetcher ahead;
-                 for (int64_t i = begin; i < end; ++i) {
-                   ahead.restart();
-                   if (i + 1 < end) task.prefetch(tiles[i + 1], ahead);
-                   task.run(tiles[i], ahead);
-                 }
-               });
+  const int64_t taps = std::ssize(task.codes);
+  const Tiling tiles(outputs, kTileElements / taps);
+  parallel_for(tiles.count(), tiles.tile_size() * taps, [&](int64_t begin, int64_t end) {
+    TileRunner(task).run(tiles, {begin, end});
+  });
   if (gather.backward) clear_unread(plan, *size, *arrays.out);
   return true;
 }

@@ -25,7 +25,9 @@ constexpr double kSmallBlock = 1 << 12;
 constexpr double kLargeBlock = 1 << 18;
 constexpr double kPieceCost = 128;  // In elements.
 
-double cost_of_rounding_all(double outputs, double lanes) { return 22 + 3 * lanes * outputs; }
+double cost_of_rounding_all(double outputs, double lanes) {
+  return 14 + lanes / 2 + 3 * lanes * outputs;
+}
 double cost_of_rounding_winners(double outputs, double lanes) { return 5 + 10 * lanes * outputs; }
 
 // How dx is cut. Images and channels count as axes whose windows have one tap.

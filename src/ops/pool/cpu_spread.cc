@@ -8,6 +8,7 @@
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
+#include "cpu/tile_writer.h"
 #include "cpu/tiling.h"
 #include "ops/pool/kernels.h"
 
@@ -53,27 +54,39 @@ std::vector<int64_t> stretch_ends(const PoolAxis& axis, int64_t stretches) {
   return ends;
 }
 
-// Fills a contiguous tile of dx from one axis inward, and returns its end.
+// A short stretch takes one wide store if there is room, for what follows will overwrite the
+// excess.
+template <class T>
+T* fill_stretch(T* to, int64_t count, T value, const T* limit) {
+  constexpr int64_t kWide = 32 / sizeof(T);
+  if (count > kWide || limit - to < kWide) return std::fill_n(to, count, value);
+  std::fill_n(to, kWide, value);
+  return to + count;
+}
+
+// Fills a contiguous tile of dx, which ends at `limit`, from one axis inward. Returns how far it
+// got.
 template <class T>
 T* expand(const std::vector<Stretches>& axes, const Tiling<1>::Tile& tile, int a, const T* from,
-          T* to) {
+          T* to, const T* limit) {
   const auto& [stride, ends] = axes[a];
   const bool is_innermost = a + 1 == std::ssize(axes);
   int64_t position = tile.begin[a];
   const int64_t end = position + tile.loop[a].length;
   if (ends.empty()) {
     if (is_innermost) return std::copy(from + position, from + end, to);
-    for (; position < end; ++position) to = expand(axes, tile, a + 1, from + position * stride, to);
+    for (; position < end; ++position)
+      to = expand(axes, tile, a + 1, from + position * stride, to, limit);
     return to;
   }
   int64_t i = position == 0 ? 0 : std::ranges::upper_bound(ends, position) - ends.begin();
   for (; position < end; position = ends[i++]) {
     const int64_t count = std::min(ends[i], end) - position;
     if (is_innermost) {
-      to = std::fill_n(to, count, T{from[i]});
+      to = fill_stretch(to, count, from[i], limit);
     } else if (count > 0) {
       T* first = to;
-      to = expand(axes, tile, a + 1, from + i * stride, to);
+      to = expand(axes, tile, a + 1, from + i * stride, to, limit);
       // Each copy doubles what is done.
       for (T* last = first + (to - first) * count; to != last;) {
         to = std::copy_n(first, std::min(to - first, last - to), to);
@@ -98,10 +111,12 @@ void expand_all(const PoolPlan& plan, const ConstView& values, const View& dx) {
   const Tiling tiles(loop, kTileElements);
   with_width(size_of(dx.dtype), [&]<class T>(T) {
     parallel_for(tiles.count(), tiles.tile_size(), [&](int64_t begin, int64_t end) {
+      TileWriter writer(dx.data, sizeof(T), is_worth_streaming(loop.size() * sizeof(T)));
       for (int64_t i = begin; i < end; ++i) {
-        const Tiling<1>::Tile tile = tiles[i];
-        expand(axes, tile, 0, static_cast<const T*>(values.data),
-               static_cast<T*>(dx.data) + tile.offsets[0]);
+        Tiling<1>::Tile tile = tiles[i];
+        auto* to = static_cast<T*>(writer.open(tile));
+        expand(axes, tile, 0, static_cast<const T*>(values.data), to, to + tile.loop.size());
+        writer.close();
       }
     });
   });

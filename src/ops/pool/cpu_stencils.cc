@@ -1,9 +1,32 @@
 #include "ops/pool/cpu_stencils.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace halfulp::cpu {
+
+namespace {
+
+// Adaptive windows nearly repeat after so many results. Each phase of that starts a run, and so
+// does each time that the start or the end of its windows drifts across a position.
+int64_t near_period(const GatherAxis& axis, int64_t results) {
+  const double ratio =
+      static_cast<double>(axis.source_count()) / static_cast<double>(axis.result_count());
+  int64_t best = 1;
+  auto fewest_runs = static_cast<double>(results);
+  for (int64_t period = 1; static_cast<double>(period) < fewest_runs; ++period) {
+    const double shift = ratio * static_cast<double>(period);
+    const double drift = std::abs(shift - static_cast<double>(static_cast<int64_t>(shift + 0.5)));
+    const double runs = static_cast<double>(period) + 2 * drift * static_cast<double>(results);
+    if (runs >= fewest_runs) continue;
+    fewest_runs = runs;
+    best = period;
+  }
+  return best;
+}
+
+}  // namespace
 
 void Stencils::prepare(const PoolTile& tile) {
   const ColumnLayout layout = column_layout(tile);
@@ -93,9 +116,10 @@ StencilPlace Stencils::place_of(int axis, int64_t result, const PoolTile& tile) 
 void Stencils::find_runs(int axis) {
   const std::vector<StencilPlace>& places = axes_[axis].places;
   std::vector<StencilRun>& runs = axes_[axis].runs;
-  const auto add_runs = [&](int64_t begin, int64_t end, int64_t step) {
+  const auto add_runs = [&](int64_t begin, int64_t end, int64_t step, bool may_copy) {
     for (int64_t first = begin; first < end; first += runs.back().count * step) {
-      const StencilPlace& start = places[first];
+      StencilPlace start = places[first];
+      start.repeats &= may_copy;
       StencilRun run{start, first, 1, step, 0};
       for (int64_t i = first + step; i < end; i += step, ++run.count) {
         if (run.count == 1) run.source_step = places[i].source - start.source;
@@ -108,19 +132,29 @@ void Stencils::find_runs(int axis) {
       runs.push_back(run);
     }
   };
-  // Where the geometry repeats often enough, each phase of it makes one long run.
   const Range results = axes_[axis].results;
+  // Each phase of a period makes long runs.
+  const auto cover = [&](Range phased, int64_t period) {
+    runs.clear();
+    add_runs(0, phased.begin, 1, true);
+    for (int64_t phase = 0; phase < std::min(period, phased.size()); ++phase) {
+      // What comes before the first phase is not done yet, and cannot be copied.
+      add_runs(phased.begin + phase, phased.end, period, phase > 0 || period == 1);
+    }
+    add_runs(phased.end, results.size(), 1, true);
+  };
   const GatherAxis::Repetition repetition = gather_[axis].repetition();
   Range phased = intersect(results, repetition.results);
-  if (phased.size() < 3 * repetition.period) phased = {results.end, results.end};
-  // A phase that repeats must not come before the one that it copies.
-  while (!phased.empty() && places[phased.begin - results.begin].repeats) ++phased.begin;
-  runs.clear();
-  add_runs(0, phased.begin - results.begin, 1);
-  for (int64_t phase = 0; phase < std::min(repetition.period, phased.size()); ++phase) {
-    add_runs(phased.begin - results.begin + phase, phased.end - results.begin, repetition.period);
+  if (phased.size() >= 3 * repetition.period) {
+    phased = {phased.begin - results.begin, phased.end - results.begin};
+    while (!phased.empty() && places[phased.begin].repeats) ++phased.begin;
+    return cover(phased, repetition.period);
   }
-  add_runs(phased.end - results.begin, results.size(), 1);
+  cover({0, results.size()}, 1);
+  if (!gather_.plan.axes[axis].adaptive) return;
+  std::vector<StencilRun> in_order = runs;
+  cover({0, results.size()}, near_period(gather_[axis], results.size()));
+  if (runs.size() >= in_order.size()) runs = std::move(in_order);
 }
 
 void Stencils::multiply_patterns() {

@@ -25,6 +25,7 @@ struct Task {
   const PoolTileKernels& kernels;
   TileMethod method;
   bool prefetches = false;
+  bool streams = false;
   std::array<uint16_t*, 3> data{};  // Of kIn, kOut and kWinners; null if absent.
   int64_t* indices = nullptr;
   std::array<PoolLoop::Offsets, 3> spatial{};
@@ -68,6 +69,20 @@ class TileRunner {
            job_->lane.length >= task_.kernels.lanes;
   }
 
+  // Whether the results of the job's tiles suit streaming.
+  [[nodiscard]] bool has_long_runs() const {
+    Loop<1> tile;
+    for (int a = 0; a < 3; ++a) tile.push_back({job_->block[a], {task_.spatial[a][kOut]}});
+    if (usable_in_place(kOut)) tile.push_back({job_->lane_block, {1}});
+    tile.merge();
+    const Loop<1>::Axis run = tile.pop_back();
+    if (run.stride[0] != 1 || 2 * run.length < kShortestStream) return false;
+    // A transposition streams only where each vector is a whole line.
+    const int64_t lanes = task_.kernels.lanes;
+    return usable_in_place(kOut) || (2 * lanes == kCacheLine && job_->lane_block >= lanes &&
+                                     job_->lane.stride[kOut] % lanes == 0);
+  }
+
   void start(const PoolJob& job) {
     job_ = &job;
     for (const Operand k : {kIn, kOut, kWinners}) in_place_[k] = usable_in_place(k);
@@ -78,9 +93,12 @@ class TileRunner {
       in_place_[dual] = in_place_[kWinners] = alike && in_place_[dual] && in_place_[kWinners];
     }
     const int64_t lanes = job.group_block * job.most_lanes();
+    streams_ = task_.streams && has_long_runs();
+    const bool was_in_place = in_place_[kOut];
+    if (streams_) in_place_[kOut] = false;
     for (const Operand k : {kIn, kOut, kWinners}) {
       if (k == kWinners && !task_.has_winners()) continue;
-      int64_t size = round_up(lanes, task_.kernels.lanes);
+      int64_t size = k == kOut && was_in_place ? lanes : round_up(lanes, task_.kernels.lanes);
       for (int a = 2; a >= 0; --a) {
         planes_[k].stride[a] = in_place_[k] ? task_.spatial[a][k] : size;
         size *= task_.at_source(k) ? task_.gather[a].most_hull(job.block[a]) : job.block[a];
@@ -118,7 +136,7 @@ class TileRunner {
     for (const Operand k : {kIn, kOut, kWinners}) {
       // Forward, results are written in order, which the processor does best left alone.
       const bool helps = task_.at_source(k) || task_.gather.backward || !in_place_[k];
-      if (task_.data[k] != nullptr && helps)
+      if (task_.data[k] != nullptr && helps && !(k == kOut && streams_))
         prefetcher_.add(staging(k), 1, task_.data[k] + corner(k));
     }
   }
@@ -153,14 +171,15 @@ class TileRunner {
     if (in_place_[k]) {
       planes_[k].data = task_.data[k] + corner(k);
     } else if (task_.at_source(k)) {
-      copy(staging(k), planes_[k].data, task_.data[k] + corner(k), 2);
+      copy(staging(k), planes_[k].data, task_.data[k] + corner(k), 2, {&prefetcher_});
     }
     return planes_[k];
   }
 
   void close(Operand k) {
     if (in_place_[k] || task_.at_source(k) || task_.data[k] == nullptr) return;
-    copy(reversed(staging(k)), task_.data[k] + corner(k), planes_[k].data, 2);
+    copy(reversed(staging(k)), task_.data[k] + corner(k), planes_[k].data, 2,
+         {&prefetcher_, streams_});
   }
 
   void compute() {
@@ -223,6 +242,7 @@ class TileRunner {
   std::vector<int64_t> first_taps_;
 
   const PoolJob* job_ = nullptr;
+  bool streams_ = false;
   std::array<bool, 3> in_place_{};
   std::array<Scratch, 3> buffers_;
   std::array<Plane<uint16_t>, 3> planes_;
@@ -264,6 +284,8 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   const bool sweeps = task.method == TileMethod::kSweeps;
   // Prefetching from the L3 cache pays only where a vector is a whole line.
   task.prefetches = !sweeps && elements > (kernels->lanes >= 32 ? 1 << 21 : 3 << 22);
+  task.streams = (gather.backward || !task.has_winners()) &&
+                 is_worth_streaming(2 * element_count(arrays.out->shape));
   const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
   const int64_t threads = threads_for(cost);
   const bool has_sums = gather.kind == PoolKind::kAverage;
