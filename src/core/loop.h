@@ -7,6 +7,12 @@
 
 #include "halfulp/array.h"
 
+// GCC loses track of the rank, and suspects the axes past it.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 namespace halfulp {
 
 // Frames add an axis to the largest rank.
@@ -186,3 +192,5 @@ class Loop {
 };
 
 }  // namespace halfulp
+
+#pragma GCC diagnostic pop

@@ -9,6 +9,7 @@
 
 #include "core/dtype.h"
 #include "cpu/parallel.h"
+#include "cpu/streaming.h"
 #include "cpu/tile_writer.h"
 #include "cpu/tiling.h"
 #include "numeric/integer.h"
@@ -231,14 +232,6 @@ bool copy_in_vectors(CopyLoop& loop, std::byte* to, const std::byte* from, int w
 }
 
 }  // namespace
-
-bool is_worth_streaming(int64_t bytes) {
-  constexpr int64_t kBytesEach = 4 << 20;  // About a thread's share of the last-level cache.
-  constexpr int kFewestShares = 3;
-  if (bytes < kFewestShares * kBytesEach || bytes < thread_count() * kBytesEach) return false;
-  const CopyKernels* simd = copy_kernels(DType::kFloat16);
-  return simd != nullptr && simd->stream != nullptr;
-}
 
 void copy(CopyLoop loop, void* to, const void* from, int width, Traffic traffic) {
   if (loop.size() == 0) return;

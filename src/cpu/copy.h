@@ -14,13 +14,6 @@ namespace halfulp::cpu {
 // Operand 0 is the destination, and operand 1 the source.
 using CopyLoop = Loop<2>;
 
-// An ordinary store first reads its cache line from memory. A result of so many bytes would not
-// stay in the caches anyway, and is better streamed past them.
-bool is_worth_streaming(int64_t bytes);
-
-// The fewest contiguous bytes that are streamed.
-inline constexpr int64_t kShortestStream = 1 << 10;
-
 // What else the copy of a tile does.
 struct Traffic {
   Prefetcher* ahead = nullptr;  // Keeps this going.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/parallel.h"
+#include "cpu/streaming.h"
 #include "cpu/tile_writer.h"
 #include "numeric/integer.h"
 
@@ -25,6 +26,7 @@ bool RunSummer::sum_in_place(CopyLoop box, const Sums& sums) {
   uint32_t long_axes = 0;
   for (int a = 0; a < box.rank(); ++a) long_axes |= uint32_t{box[a].length > 1} << a;
   box.merge();
+  const bool streams_box = streams && is_in_whole_lines(box, 0, sums.to);
   const CopyLoop::Axis row = box.pop_back();
   if (row.stride[0] != 1 || row.stride[1] != 1 || row.length < kernels_.lanes) return false;
   offsets_.clear();
@@ -36,8 +38,8 @@ bool RunSummer::sum_in_place(CopyLoop box, const Sums& sums) {
   const Steps outer = take_steps(box, 1, 0);
   const Terms terms(offsets_);
   box.for_each([&](const CopyLoop::Offsets& at) {
-    kernels_.sum_rows(terms,
-                      {sums.from + at[1], sums.to + at[0], row.length, inner, outer, &ahead});
+    kernels_.sum_rows(terms, {sums.from + at[1], sums.to + at[0], row.length, inner, outer, &ahead,
+                              1, 1, streams_box});
   });
   return true;
 }
@@ -117,7 +119,8 @@ int lane_axis(const SumKernels& kernels, const CopyLoop& loop) {
 }
 
 void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* result,
-                  int64_t terms_each, FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
+                  int64_t terms_each, bool has_whole_rows,
+                  FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
                   FunctionRef<void(RunSummer&, const SumTile&, uint16_t*)> fill) {
   constexpr int64_t kTileElements = 3 << 14;
   if (loop.size() == 0) return;
@@ -125,9 +128,11 @@ void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* res
   const bool is_along_result =
       loop.fastest_axis(0) == loop.rank() - 1 || loop[loop.rank() - 1].length == 1;
   const auto need = is_along_result ? TileWriter::Need::kAnyStrides : TileWriter::Need::kContiguous;
+  const bool streams = is_worth_streaming(2 * loop.size());
   parallel_for(tiles.count(), tiles.tile_size() * terms_each, [&](int64_t begin, int64_t end) {
     RunSummer summer(kernels);
-    TileWriter writer(result, 2, is_worth_streaming(2 * loop.size()));
+    summer.streams = streams && has_whole_rows && is_in_whole_lines(loop, 0, result);
+    TileWriter writer(result, 2, streams && !summer.streams);
     for (int64_t i = begin; i < end; ++i) {
       summer.ahead.restart();
       if (i + 1 < end) prefetch_terms(summer.ahead, tiles[i + 1]);

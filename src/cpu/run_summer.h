@@ -44,6 +44,8 @@ class RunSummer {
 
   // What to prefetch meanwhile.
   Prefetcher ahead;
+  // Whether to stream the boxes that are in whole lines.
+  bool streams = false;
 
  private:
   using Position = std::array<int64_t, kMaxLoopRank>;
@@ -72,9 +74,10 @@ int lane_axis(const SumKernels& kernels, const CopyLoop& loop);
 
 // Shares a result's tiles among threads. For each, fill(summer, tile, to) sums boxes that cover
 // it, where `to` is the tile's corner. That and the tile's strides may be those of a buffer.
-// prefetch_terms adds the most of a tile's terms.
+// prefetch_terms adds the most of a tile's terms. With `has_whole_rows`, no box cuts the last axis.
 void sum_in_tiles(const SumKernels& kernels, const CopyLoop& loop, uint16_t* result,
-                  int64_t terms_each, FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
+                  int64_t terms_each, bool has_whole_rows,
+                  FunctionRef<void(Prefetcher&, const SumTile&)> prefetch_terms,
                   FunctionRef<void(RunSummer&, const SumTile&, uint16_t*)> fill);
 
 }  // namespace halfulp::cpu

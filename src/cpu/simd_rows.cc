@@ -21,7 +21,8 @@ void cut_into_grids(const Rows& rows, int64_t lane, std::array<Steps, 3> levels,
                rows.to + lane * rows.to_step + i * inner.to + j * outer.to + k * rest.to,
                {std::min(along, inner.count - i), inner.from, inner.to},
                {std::min(across, outer.count - j), outer.from, outer.to},
-               rows.ahead});
+               rows.ahead,
+               rows.streams});
       }
     }
   }

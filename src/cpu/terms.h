@@ -41,6 +41,7 @@ struct Rows {
   Prefetcher* ahead;
   int64_t from_step = 1;  // From one lane to the next. Only kernels that expect it get another.
   int64_t to_step = 1;
+  bool streams = false;  // For sums and gradients, if the results are in whole lines.
 };
 
 // A recipe for a sum, the same in each lane of a vector:

@@ -7,6 +7,7 @@
 #include "cpu/copy.h"
 #include "cpu/prefetcher.h"
 #include "cpu/scratch.h"
+#include "cpu/streaming.h"
 
 namespace halfulp::cpu {
 

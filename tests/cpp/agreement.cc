@@ -12,6 +12,7 @@
 #endif
 
 #include "core/checks.h"
+#include "cpu/streaming.h"
 #include "cpu/target.h"
 #include "halfulp/runtime.h"
 
@@ -105,6 +106,7 @@ std::string difference_on_any_target(const Call& call, const Arrays& expected, D
     const auto junk = static_cast<uint8_t>(draw.below(256) ^ 0x5A);
     for (const Array& result : call.results) std::ranges::fill(result.memory(), junk);
     cpu::set_target(target);
+    cpu::set_streaming_of_all_sizes(draw.one_in(2));
     omp_set_num_threads(threads);
     std::string fault;
     try {

@@ -39,13 +39,14 @@ using SameBits = testing::TestWithParam<Family>;
 
 TEST_P(SameBits, InHalfFormats) {
   Draw draw(1);
+  Draw conditions(3);  // Apart, since the calls must not depend on how many targets there are.
   uint64_t hash = 0xCBF29CE484222325;
   for (int i = 0; i < kCalls; ++i) {
     // A few calls are large enough for threads.
     const Call call =
         GetParam().call(draw, {static_cast<DType>(i % 2), i % 15 == 0 ? 150'000 : 6000});
     const Arrays expected = plain_results(call);
-    ASSERT_EQ(difference_on_any_target(call, expected, draw), "") << describe(call);
+    ASSERT_EQ(difference_on_any_target(call, expected, conditions), "") << describe(call);
     hash = hash_of(expected, hash);
   }
   EXPECT_EQ(hash, kHashes.at(GetParam().name)) << std::hex << std::uppercase << "0x" << hash;

@@ -24,6 +24,7 @@ struct Grid {
   Steps inner;
   Steps outer;
   Prefetcher* ahead;
+  bool streams = false;
 
   [[nodiscard]] HWY_INLINE int64_t size() const { return inner.count * outer.count; }
 
@@ -76,8 +77,9 @@ template <class Compute>
 HWY_INLINE void map_rows(const Rows& rows, const Compute& shared_compute) {
   for_each_grid(rows, [&](const Grid& grid) {
     const Compute compute = shared_compute;
-    for_each_vector<1>(
-        grid, [&](const uint16_t* from, uint16_t* to) HALFULP_INLINE { store(compute(from), to); });
+    const bool streams = grid.streams;
+    for_each_vector<1>(grid, [&](const uint16_t* from, uint16_t* to)
+                                 HALFULP_INLINE { store(compute(from), to, streams); });
   });
 }
 

@@ -61,6 +61,7 @@ struct Round {
   OpenSums* open;
   float divisor;
   float reciprocal;
+  bool streams;
   bool is_small = divisor <= kSmallDivisor;
 
   HWY_INLINE void operator()(Bounds<float> sum, uint16_t* to) const {
@@ -71,12 +72,12 @@ struct Round {
         return kDivides ? hn::Div(hn::Add(x, hn::Zero(kF32)), hn::Set(kF32, divisor))
                         : hn::MulAdd(x, by, hn::Zero(kF32));
       };
-      return store(narrow<F>({quotient(sum.upper[0]), quotient(sum.upper[1])}), to);
+      return store(narrow<F>({quotient(sum.upper[0]), quotient(sum.upper[1])}), to, streams);
     }
     kDivides ? sum.divide_quickly(hn::Set(kF32, divisor), by) : sum.scale(by);
     const Rounded rounded = round_quickly<F>(sum);
-    store(rounded.upper, to);
-    if (HWY_UNLIKELY(!rounded.all_settled_numbers<F>())) open->results[open->count++] = to;
+    if (HWY_LIKELY(rounded.all_settled_numbers<F>())) return store(rounded.upper, to, streams);
+    open->results[open->count++] = to;
   }
 };
 
@@ -162,9 +163,9 @@ HWY_INLINE void sum_in_floats(const Terms& terms, const Source& source, const Gr
     for_each_vector<1>(grid,
                        [&](const uint16_t*, uint16_t* to) { open.results[open.count++] = to; });
   } else if (std::has_single_bit(static_cast<uint64_t>(terms.divisor))) {
-    sum(detail::Round<F, false>{&open, divisor, 1 / divisor});
+    sum(detail::Round<F, false>{&open, divisor, 1 / divisor, grid.streams});
   } else if constexpr (Source::kHasDivisor) {
-    sum(detail::Round<F, true>{&open, divisor, 1 / divisor});
+    sum(detail::Round<F, true>{&open, divisor, 1 / divisor, grid.streams});
   }
   // They are listed in the grid's order.
   for (int64_t row = 0, found = 0; found < open.count; ++row) {

@@ -54,6 +54,9 @@ inline constexpr int64_t kLanes = hn::MaxLanes(kU16);
 HWY_INLINE Halves splat(uint16_t bits) { return hn::Set(kU16, bits); }
 HWY_INLINE Halves load(const uint16_t* from) { return hn::LoadU(kU16, from); }
 HWY_INLINE void store(Halves v, uint16_t* to) { hn::StoreU(v, kU16, to); }
+HWY_INLINE void store(Halves v, uint16_t* to, bool streams) {
+  HWY_UNLIKELY(streams) ? hn::Stream(v, kU16, to) : store(v, to);
+}
 HWY_INLINE Keys as_signed(Halves v) { return hn::BitCast(kI16, v); }
 HWY_INLINE Halves as_bits(Keys v) { return hn::BitCast(kU16, v); }
 HWY_INLINE Mask greater(Keys a, Keys b) { return hn::RebindMask(kU16, hn::Gt(a, b)); }

@@ -50,7 +50,7 @@ class OverlapAdd {
     sum_in_tiles(
         kernels_, without_roles(),
         static_cast<uint16_t*>(dx_.data) + hops.begin * plan_.hop * stride,
-        ceil_div(plan_.frame_length, plan_.hop),
+        ceil_div(plan_.frame_length, plan_.hop), false,
         [&](Prefetcher& prefetcher, const SumTile& tile) {
           prefetch_terms(prefetcher, tile, hops.begin, axis_of[kHop], axis_of[kPhase]);
         },

@@ -7,6 +7,7 @@
 #include "core/checks.h"
 #include "core/dtype.h"
 #include "cpu/run_summer.h"
+#include "cpu/streaming.h"
 #include "cpu/tile_writer.h"
 #include "numeric/exact_sum.h"
 #include "ops/masked_select/cpu_chunks.h"

@@ -5,6 +5,7 @@
 #include "core/layout.h"
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
+#include "cpu/streaming.h"
 #include "cpu/tile_writer.h"
 #include "cpu/tiling.h"
 #include "ops/pad/kernels.h"
@@ -18,8 +19,13 @@ using Tile = Tiling<2>::Tile;
 // Cuts a tile of y into boxes, one stretch of each axis, that are each a strided view of x.
 class BoxCopier {
  public:
-  BoxCopier(const PadWalk& walk, const Tile& tile, const void* constant, int width)
-      : walk_(walk), tile_(tile), constant_(constant), width_(width), box_(tile.loop) {}
+  BoxCopier(const PadWalk& walk, const Tile& tile, const void* constant, int width, Traffic traffic)
+      : walk_(walk),
+        tile_(tile),
+        constant_(constant),
+        width_(width),
+        traffic_(traffic),
+        box_(tile.loop) {}
 
   void run(const std::byte* x, std::byte* y) {
     // One fill is quicker than many short ones, even if most of it is then overwritten.
@@ -35,7 +41,7 @@ class BoxCopier {
   static constexpr int64_t kShortRow = 64;
 
   void cut(int axis, const std::byte* from, std::byte* to) {
-    if (axis == box_.rank()) return copy(box_, to, from, width_);
+    if (axis == box_.rank()) return copy(box_, to, from, width_, traffic_);
     // The data go before the borders, as a long row brings in cache lines better than a column.
     const int64_t length = tile_.loop[axis].length;
     const int64_t data =
@@ -71,6 +77,7 @@ class BoxCopier {
   const Tile& tile_;
   const void* constant_;
   int width_;
+  Traffic traffic_;
   CopyLoop box_;
   bool is_filled_ = false;
 };
@@ -91,6 +98,17 @@ Tile source_of(const PadWalk& walk, Tile tile) {
   return tile;
 }
 
+// How many elements go from x to y at a time, if both are contiguous there.
+int64_t straight_run(const PadWalk& walk) {
+  int64_t run = 1;
+  for (int a = walk.loop.rank() - 1; a >= 0; --a) {
+    if (walk.loop[a].stride != CopyLoop::Offsets{run, run}) break;
+    run *= walk.axes[a].length;
+    if (walk.axes[a].is_padded()) break;
+  }
+  return run;
+}
+
 void pad_tiles(const PadPlan& plan, const ConstView& x, const void* constant, const View& y) {
   constexpr int64_t kTileBytes = 96 << 10;
   const PadWalk walk(plan, y, x);
@@ -98,9 +116,10 @@ void pad_tiles(const PadPlan& plan, const ConstView& x, const void* constant, co
   const int64_t x_bytes = element_count(x.shape) * width;
   const auto* source = x_bytes > 0 ? static_cast<const std::byte*>(x.data) : nullptr;
   const bool streams = is_worth_streaming(walk.loop.size() * width);
+  const bool streams_rows = streams && straight_run(walk) * width >= 4 * kShortestStream;
   const Tiling tiles(walk.loop, kTileBytes / width);
   parallel_for(tiles.count(), tiles.tile_size(), [&](int64_t begin, int64_t end) {
-    TileWriter writer(y.data, width, streams);
+    TileWriter writer(y.data, width, streams && !streams_rows);
     Prefetcher ahead;
     for (int64_t i = begin; i < end; ++i) {
       ahead.restart();
@@ -110,7 +129,7 @@ void pad_tiles(const PadPlan& plan, const ConstView& x, const void* constant, co
       }
       Tile tile = tiles[i];
       auto* place = static_cast<std::byte*>(writer.open(tile));
-      BoxCopier(walk, tile, constant, width).run(source, place);
+      BoxCopier(walk, tile, constant, width, {&ahead, streams_rows}).run(source, place);
       writer.close(&ahead);
     }
   });

@@ -172,6 +172,7 @@ void vector_backward(const SumKernels& kernels, PadWalk walk, const ConstView& d
   sum_in_tiles(
       kernels, walk.loop, static_cast<uint16_t*>(dx.data),
       element_count(dy.shape) / element_count(dx.shape) + 1,
+      pieces[walk.loop.rank() - 1].size() == 1,
       [&](Prefetcher& prefetcher, const SumTile& tile) {
         prefetch_terms(walk, terms, tile, prefetcher);
       },

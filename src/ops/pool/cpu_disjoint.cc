@@ -7,6 +7,7 @@
 #include "cpu/copy.h"
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
+#include "cpu/streaming.h"
 #include "cpu/tile_writer.h"
 #include "cpu/tiling.h"
 #include "ops/pool/cpu_places.h"
@@ -90,10 +91,12 @@ class TileRunner {
       if (rest < task_.lanes) tile.loop[last].length += rest;
 
       Loop<2> loop = task_.with_taps(tile.loop);
-      uint16_t* large = task_.streams ? open_stream(loop, tile.offsets[kLarge])
-                                      : task_.data[kLarge] + tile.offsets[kLarge];
-      compute(loop, {task_.data[kSmall] + tile.offsets[kSmall], large});
-      if (task_.streams) writer_.close(&ahead_);
+      uint16_t* large = task_.data[kLarge] + tile.offsets[kLarge];
+      const bool streams_in_place = task_.streams && has_whole_lines(loop, large);
+      const bool is_buffered = task_.streams && !streams_in_place;
+      if (is_buffered) large = open_stream(loop, tile.offsets[kLarge]);
+      compute(loop, {task_.data[kSmall] + tile.offsets[kSmall], large}, streams_in_place);
+      if (is_buffered) writer_.close(&ahead_);
     }
   }
 
@@ -104,6 +107,11 @@ class TileRunner {
     const uint16_t* small = task_.data[kSmall] + tile.offsets[kSmall];
     ahead_.add(tile.loop, kSmall, small);
     if (task_.winners != 0) ahead_.add(tile.loop, kSmall, small + task_.winners);
+  }
+
+  static bool has_whole_lines(Loop<2> loop, const uint16_t* dx) {
+    loop.push_back(loop.take(loop.rank() - 4));  // The row, from before the taps.
+    return is_in_whole_lines(loop, kLarge, dx);
   }
 
   // Where to write a tile of dx, whose strides there go into the loop.
@@ -122,7 +130,7 @@ class TileRunner {
     return static_cast<uint16_t*>(corner);
   }
 
-  void compute(Loop<2> loop, const std::array<uint16_t*, 2>& corners) {
+  void compute(Loop<2> loop, const std::array<uint16_t*, 2>& corners, bool streams) {
     Index3 tap_strides{};
     for (int a = 2; a >= 0; --a) tap_strides[a] = loop.pop_back().stride[kLarge];
     offsets_.clear();
@@ -137,6 +145,7 @@ class TileRunner {
     const Steps outer = take_steps(loop, from, to);
     Rows rows{nullptr, nullptr, row.length,       inner,
               outer,   &ahead_, row.stride[from], row.stride[to]};
+    rows.streams = streams;
     loop.for_each([&](const Loop<2>::Offsets& at) {
       rows.from = corners[from] + at[from];
       rows.to = corners[to] + at[to];

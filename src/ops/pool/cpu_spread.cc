@@ -8,6 +8,7 @@
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
+#include "cpu/streaming.h"
 #include "cpu/tile_writer.h"
 #include "cpu/tiling.h"
 #include "ops/pool/kernels.h"

@@ -22,6 +22,7 @@ struct PoolTile {
   // Has the strides of `out` forward, where it is null if not wanted, and of `in` backward.
   Plane<uint16_t> winners;
   Prefetcher* ahead;
+  bool streams;  // As in Rows.
 };
 
 class Stencils;

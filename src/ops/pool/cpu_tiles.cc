@@ -9,6 +9,7 @@
 #include "cpu/copy.h"
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
+#include "cpu/streaming.h"
 #include "ops/pool/cpu_jobs.h"
 #include "ops/pool/cpu_methods.h"
 #include "ops/pool/cpu_places.h"
@@ -83,6 +84,23 @@ class TileRunner {
                                      job_->lane.stride[kOut] % lanes == 0);
   }
 
+  // Kernels that read their own results back must not stream them. Those are the maxima and the
+  // sweeps, and the averages' gradients wherever copying repeated results gains much.
+  [[nodiscard]] bool can_stream_in_place() const {
+    const Gather& gather = task_.gather;
+    const bool repeats_much = std::ranges::any_of(
+        gather.plan.axes, [](const PoolAxis& axis) { return axis.adaptive || axis.stride > 2; });
+    const bool is_max = gather.kind == PoolKind::kMax;
+    if (task_.method == TileMethod::kSweeps || (gather.backward ? !is_max && repeats_much : is_max))
+      return false;
+    PoolLoop all;
+    all.push_back(job_->outer);
+    all.push_back(job_->group);
+    for (int a = 0; a < 3; ++a) all.push_back({gather[a].result_count(), task_.spatial[a]});
+    all.push_back(job_->lane);
+    return 2 * job_->lane_block % kCacheLine == 0 && is_in_whole_lines(all, kOut, task_.data[kOut]);
+  }
+
   void start(const PoolJob& job) {
     job_ = &job;
     for (const Operand k : {kIn, kOut, kWinners}) in_place_[k] = usable_in_place(k);
@@ -95,7 +113,8 @@ class TileRunner {
     const int64_t lanes = job.group_block * job.most_lanes();
     streams_ = task_.streams && has_long_runs();
     const bool was_in_place = in_place_[kOut];
-    if (streams_) in_place_[kOut] = false;
+    tile_.streams = streams_ && was_in_place && can_stream_in_place();
+    if (streams_ && !tile_.streams) in_place_[kOut] = false;
     for (const Operand k : {kIn, kOut, kWinners}) {
       if (k == kWinners && !task_.has_winners()) continue;
       int64_t size = k == kOut && was_in_place ? lanes : round_up(lanes, task_.kernels.lanes);
@@ -226,6 +245,11 @@ class TileRunner {
       int64_t* index = indices + at[0];
       const int64_t position = offsets_[kPosition] + at[3];
       const auto [length, step] = row;
+      if (step == Loop<4>::Offsets{1, 1, 0, 0}) {  // Along channels.
+        const int64_t first = position + *first_tap;
+        for (int64_t i = 0; i < length; ++i) index[i] = first + index_of_winner[winner[i]];
+        return;
+      }
       for (int64_t i = 0; i < length; ++i) {
         index[i * step[0]] =
             position + i * step[3] + first_tap[i * step[2]] + index_of_winner[winner[i * step[1]]];

@@ -77,6 +77,7 @@ HWY_NOINLINE void spread_to(const Stencil& window, int64_t first, const Grid& gr
                hn::Add(splat(window.codes[first + j * kTaps]), in_pair)};
   };
   const Floats divisor = hn::Set(kF32, static_cast<float>(window.terms.divisor));
+  const bool streams = grid.streams;
   with_each<kCount>(tap, [&](const auto... taps) HALFULP_INLINE {
     for_each_vector<kCount * kTaps + 2>(grid, [&](const uint16_t* dy, uint16_t* dx) HALFULP_INLINE {
       const auto shares =
@@ -85,7 +86,7 @@ HWY_NOINLINE void spread_to(const Stencil& window, int64_t first, const Grid& gr
       const auto give = [&](Tap to) HALFULP_INLINE {
         for (int i = 0; i < kTaps; ++i) {
           store(kIsMax ? hn::IfThenElseZero(hn::Eq(won[i], to.codes), shares[i]) : shares[i],
-                dx + to.offset + i * kLanes);
+                dx + to.offset + i * kLanes, streams);
         }
       };
       (give(taps), ...);

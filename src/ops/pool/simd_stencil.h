@@ -21,6 +21,7 @@ HWY_INLINE void for_each_run(const PoolTile& tile, const Stencils& stencils,
                              const Compute& compute) {
   const Index3 in = tile.in.stride;
   const Index3 out = tile.out.stride;
+  const bool copies = kCopyRepeats && !tile.streams;
   const auto steps = [&](const StencilRun& run, int axis) HALFULP_INLINE {
     return Steps{run.count, run.source_step * in[axis], run.step * out[axis]};
   };
@@ -37,19 +38,19 @@ HWY_INLINE void for_each_run(const PoolTile& tile, const Stencils& stencils,
   };
   for (int64_t d = 0; d < tile.results[0].size(); ++d) {
     const StencilPlace slice = stencils.places(0)[d];
-    if (kCopyRepeats && slice.repeats) {
+    if (copies && slice.repeats) {
       copy(tile.out.data + d * out[0], 0, whole(2), whole(1));
       continue;
     }
     for (const StencilRun& down : stencils.runs(1)) {
       uint16_t* row = tile.out.data + dot({d, down.first, 0}, out);
-      if (kCopyRepeats && down.place.repeats) {
+      if (copies && down.place.repeats) {
         copy(row, 1, whole(2), twins(down, 1));
         continue;
       }
       for (const StencilRun& along : stencils.runs(2)) {
         uint16_t* to = row + along.first * out[2];
-        if (kCopyRepeats && along.place.repeats) {
+        if (copies && along.place.repeats) {
           copy(to, 2, twins(along, 2), {down.count, down.step * out[1], down.step * out[1]});
           continue;
         }
@@ -57,7 +58,7 @@ HWY_INLINE void for_each_run(const PoolTile& tile, const Stencils& stencils,
         compute(stencils.at(slice, down.place, along.place),
                 static_cast<uint16_t>(slice.code + down.place.code + along.place.code),
                 Rows{tile.in.data + dot(corner, in), to, tile.lanes, steps(along, 2),
-                     steps(down, 1), tile.ahead});
+                     steps(down, 1), tile.ahead, 1, 1, tile.streams});
       }
     }
   }
@@ -106,7 +107,10 @@ HWY_INLINE void for_each_band(const PoolTile& tile, const Stencils& stencils, ui
                  lanes,
                  {along.count, along.source_step * layout.lanes, along.step * out[2]},
                  {rows, layout.pitch, row.to},
-                 tile.ahead},
+                 tile.ahead,
+                 1,
+                 1,
+                 tile.streams},
                 stencils.at(slice, down.place, along.place),
                 corner,
                 {row.from, in[2], 1}});
