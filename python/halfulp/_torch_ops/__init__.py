@@ -22,12 +22,20 @@ __all__ = ["CODES", "run", "run_plain", "run_watched"]
 _SMALL_KERNEL = 40
 
 
+def _all_close(tensors: Sequence[Any], parameters: Sequence[Any]) -> Any:
+    """Through isclose, as a traced op cannot return a bool."""
+    try:
+        return dispatch(ISCLOSE, tensors, parameters)[0].all().item()
+    except ValueError as error:
+        raise ValueError(str(error).replace("isclose:", "allclose:", 1)) from None
+
+
 def run_watched(
     kernel: Kernel, tensors: Sequence[Any], parameters: Sequence[Any], order: Sequence[int] = ()
 ) -> Sequence[Any]:
     """Runs a kernel through the dispatcher."""
     if kernel is ALLCLOSE:
-        return [dispatch(ISCLOSE, tensors, parameters)[0].all().item()]
+        return [_all_close(tensors, parameters)]
     if kernel.for_training and tensors[0].requires_grad and torch.is_grad_enabled():
         # The dtype of the winners of other windows depends on sizes that may be symbolic.
         sizes = parameters[1]

@@ -5,43 +5,24 @@
 #include <optional>
 #include <vector>
 
-#include "core/layout.h"
 #include "cpu/copy.h"
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
-#include "cpu/streaming.h"
 #include "ops/pool/cpu_jobs.h"
 #include "ops/pool/cpu_methods.h"
 #include "ops/pool/cpu_places.h"
 #include "ops/pool/cpu_stencils.h"
 #include "ops/pool/cpu_sweeps.h"
 #include "ops/pool/cpu_tile.h"
+#include "ops/pool/cpu_tile_task.h"
 
 namespace halfulp::cpu {
 namespace {
 
-// What all threads share.
-struct Task {
-  const Gather& gather;
-  const PoolTileKernels& kernels;
-  TileMethod method;
-  bool prefetches = false;
-  bool streams = false;
-  std::array<uint16_t*, 3> data{};  // Of kIn, kOut and kWinners; null if absent.
-  int64_t* indices = nullptr;
-  std::array<PoolLoop::Offsets, 3> spatial{};
-  std::vector<int64_t> index_of_winner{};  // From the window's first tap.
-
-  [[nodiscard]] bool at_source(Operand k) const {
-    return k == kIn || (k == kWinners && gather.backward);
-  }
-  [[nodiscard]] bool has_winners() const { return data[kWinners] != nullptr || indices != nullptr; }
-};
-
 // One thread's share of the tiles.
 class TileRunner {
  public:
-  explicit TileRunner(const Task& task)
+  explicit TileRunner(const TileTask& task)
       : task_(task),
         stencils_(task.gather, task.method == TileMethod::kColumns
                                    ? std::optional(task.kernels.lanes)
@@ -65,45 +46,9 @@ class TileRunner {
   }
 
  private:
-  [[nodiscard]] bool usable_in_place(Operand k) const {
-    return task_.data[k] != nullptr && job_->lane.stride[k] == 1 && job_->group_block == 1 &&
-           job_->lane.length >= task_.kernels.lanes;
-  }
-
-  // Whether the results of the job's tiles suit streaming.
-  [[nodiscard]] bool has_long_runs() const {
-    Loop<1> tile;
-    for (int a = 0; a < 3; ++a) tile.push_back({job_->block[a], {task_.spatial[a][kOut]}});
-    if (usable_in_place(kOut)) tile.push_back({job_->lane_block, {1}});
-    tile.merge();
-    const Loop<1>::Axis run = tile.pop_back();
-    if (run.stride[0] != 1 || 2 * run.length < kShortestStream) return false;
-    // A transposition streams only where each vector is a whole line.
-    const int64_t lanes = task_.kernels.lanes;
-    return usable_in_place(kOut) || (2 * lanes == kCacheLine && job_->lane_block >= lanes &&
-                                     job_->lane.stride[kOut] % lanes == 0);
-  }
-
-  // Kernels that read their own results back must not stream them. Those are the maxima and the
-  // sweeps, and the averages' gradients wherever copying repeated results gains much.
-  [[nodiscard]] bool can_stream_in_place() const {
-    const Gather& gather = task_.gather;
-    const bool repeats_much = std::ranges::any_of(
-        gather.plan.axes, [](const PoolAxis& axis) { return axis.adaptive || axis.stride > 2; });
-    const bool is_max = gather.kind == PoolKind::kMax;
-    if (task_.method == TileMethod::kSweeps || (gather.backward ? !is_max && repeats_much : is_max))
-      return false;
-    PoolLoop all;
-    all.push_back(job_->outer);
-    all.push_back(job_->group);
-    for (int a = 0; a < 3; ++a) all.push_back({gather[a].result_count(), task_.spatial[a]});
-    all.push_back(job_->lane);
-    return 2 * job_->lane_block % kCacheLine == 0 && is_in_whole_lines(all, kOut, task_.data[kOut]);
-  }
-
   void start(const PoolJob& job) {
     job_ = &job;
-    for (const Operand k : {kIn, kOut, kWinners}) in_place_[k] = usable_in_place(k);
+    for (const Operand k : {kIn, kOut, kWinners}) in_place_[k] = task_.is_usable_in_place(job, k);
     if (task_.has_winners()) {
       const Operand dual = task_.gather.backward ? kIn : kOut;
       const bool alike = std::ranges::all_of(
@@ -111,13 +56,15 @@ class TileRunner {
       in_place_[dual] = in_place_[kWinners] = alike && in_place_[dual] && in_place_[kWinners];
     }
     const int64_t lanes = job.group_block * job.most_lanes();
-    streams_ = task_.streams && has_long_runs();
-    const bool was_in_place = in_place_[kOut];
-    tile_.streams = streams_ && was_in_place && can_stream_in_place();
-    if (streams_ && !tile_.streams) in_place_[kOut] = false;
+    const Streaming streaming = task_.streaming(job);
+    streams_ = streaming != Streaming::kNone;
+    tile_.streams = streaming == Streaming::kInPlace;
+    // A buffer that stands in for the array has no gaps either, to keep its runs long.
+    const bool is_packed = in_place_[kOut] && streaming == Streaming::kFromBuffer;
+    if (is_packed) in_place_[kOut] = false;
     for (const Operand k : {kIn, kOut, kWinners}) {
       if (k == kWinners && !task_.has_winners()) continue;
-      int64_t size = k == kOut && was_in_place ? lanes : round_up(lanes, task_.kernels.lanes);
+      int64_t size = k == kOut && is_packed ? lanes : round_up(lanes, task_.kernels.lanes);
       for (int a = 2; a >= 0; --a) {
         planes_[k].stride[a] = in_place_[k] ? task_.spatial[a][k] : size;
         size *= task_.at_source(k) ? task_.gather[a].most_hull(job.block[a]) : job.block[a];
@@ -257,7 +204,7 @@ class TileRunner {
     });
   }
 
-  const Task& task_;
+  const TileTask& task_;
   RoundUpward mode_;
   Stencils stencils_;
   Sweeps sweeps_;
@@ -284,38 +231,20 @@ bool pool_in_tiles(const Gather& gather, const PoolArrays& arrays) {
   if (kernels == nullptr) return false;
   const std::optional<TileMethod> method = tile_method(gather, arrays, kernels->lanes);
   if (!method) return false;
-  Task task{gather, *kernels, *method};
-
-  const auto data = [](const std::optional<View>& view) { return view ? view->data : nullptr; };
-  const auto strides = [](const std::optional<View>& view) {
-    return view ? view->strides : Dims{0, 0, 0, 0, 0};
-  };
-  // Nothing writes through an operand that is at the source.
-  task.data = {static_cast<uint16_t*>(const_cast<void*>(arrays.in.data)),
-               static_cast<uint16_t*>(data(arrays.out)),
-               static_cast<uint16_t*>(data(arrays.winners))};
-  task.indices = static_cast<int64_t*>(data(arrays.indices));
-  if (arrays.indices)
-    task.index_of_winner = offset_of_each_winner(gather.plan, gather.plan.index_radix());
-
-  const Index3 radix = gather.plan.index_radix();
-  PoolLoop planes(arrays.in.shape, {arrays.in.strides, strides(arrays.out), strides(arrays.winners),
-                                    strides(arrays.indices), Dims{0, 0, radix[0], radix[1], 1}});
-  for (int a = 2; a >= 0; --a) task.spatial[a] = planes.pop_back().stride;
+  TileTask task(gather, *kernels, *method, arrays);
 
   const Workload work(gather);
-  const double elements = static_cast<double>(planes.size()) * (work.sources + work.results);
+  const double elements = static_cast<double>(task.planes.size()) * (work.sources + work.results);
   const bool sweeps = task.method == TileMethod::kSweeps;
   // Prefetching from the L3 cache pays only where a vector is a whole line.
   task.prefetches = !sweeps && elements > (kernels->lanes >= 32 ? 1 << 21 : 3 << 22);
-  task.streams = (gather.backward || !task.has_winners()) &&
-                 is_worth_streaming(2 * element_count(arrays.out->shape));
   const auto cost = static_cast<int64_t>(std::min(elements * (1 + work.overlap() / 4), 0x1p60));
   const int64_t threads = threads_for(cost);
   const bool has_sums = gather.kind == PoolKind::kAverage;
   const int64_t state_bytes = sweeps ? kernels->lanes * (has_sums ? 16 : 4) : 0;
-  const std::vector<PoolJob> jobs = plan_jobs(
-      gather, planes, task.spatial, {kernels->lanes, state_bytes, threads > 1 ? 2 * threads : 1});
+  const std::vector<PoolJob> jobs =
+      plan_jobs(gather, task.planes, task.spatial,
+                {kernels->lanes, state_bytes, threads > 1 ? 2 * threads : 1});
 
   // Jobs differ in size, so each run takes a part of each. A run's first tile is not prefetched.
   const int64_t runs =
