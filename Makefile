@@ -47,25 +47,26 @@ SANITIZER_TOOLS ?= memcheck racecheck synccheck
 # Without PyTorch's pool, each array is an allocation whose ends the tool knows.
 UNDER_SANITIZER := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1
 
-# Each is a process of its own, as PyTorch and Paddle need, and two run at a time. Threads that
-# spin would take the core from the other.
-SUITES := suite-core suite-torch suite-paddle suite-emulated suite-cpp
-RUN_SUITES := OMP_WAIT_POLICY=passive $(MAKE) -k -j2 --output-sync --no-print-directory $(SUITES)
+# Each suite is a process of its own, as PyTorch and Paddle need. Two checks run at a time, the
+# longest first. Threads that spin would take the core from the other.
+SUITES := suite-core suite-paddle suite-torch suite-emulated suite-cpp
+LINTERS := lint-python lint-cpp
+SIDE_BY_SIDE := OMP_WAIT_POLICY=passive $(MAKE) -k -j2 --output-sync --no-print-directory
 MARKS := not full
 
 .PHONY: demo test test-full bench build lint format clean
 .PHONY: sanitize fuzz configure-sanitize test-compilers test-install test-large test-arm
-.PHONY: $(SUITES) test-cuda bench-cuda build-cuda highway
+.PHONY: $(SUITES) $(LINTERS) test-cuda bench-cuda build-cuda highway
 
 demo: build
 	$(BIN)/python examples/demo.py
 
-test: lint
-	$(RUN_SUITES)
+test: build $(VENV)/.test
+	$(SIDE_BY_SIDE) $(SUITES) $(LINTERS)
 
 test-full: CUDA_ARCHITECTURES := 80-real;90
 test-full: lint test-compilers test-install
-	$(RUN_SUITES) MARKS=
+	$(SIDE_BY_SIDE) $(SUITES) MARKS=
 
 suite-core:
 	$(PYTEST) -m '$(MARKS)' --ignore-glob='*/test_*paddle*.py' --ignore-glob='*/test_torch*.py'
@@ -94,11 +95,16 @@ build: $(VENV)/.demo
 	  -C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)'
 
 lint: build $(VENV)/.test
-	@scripts/apt-install $(LINT_PACKAGES)
-	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
+	$(SIDE_BY_SIDE) $(LINTERS)
+
+lint-python:
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+
+lint-cpp:
+	@scripts/apt-install $(LINT_PACKAGES)
+	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/python scripts/tidy.py $(BUILD)
 
 format: $(VENV)/.test

@@ -19,10 +19,14 @@ def _seconds(call: Callable[[], Any], repeats: int) -> float:
 
 def _warm_up(call: Callable[[], Any]) -> float:
     """Calls until the heap has stopped growing, and returns the last call's time."""
-    for _ in range(12):
+    quiet_calls = 0
+    for _ in range(24):
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         seconds = _seconds(call, 1)
-        if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 16:
+        has_grown = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults >= 16
+        quiet_calls = 0 if has_grown else quiet_calls + 1
+        # glibc hands out several blocks in turn, so one quiet call proves little.
+        if quiet_calls >= 6 or quiet_calls * seconds > 5 * TURN_SECONDS:
             break
     return seconds
 

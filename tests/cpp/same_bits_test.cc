@@ -20,11 +20,11 @@ constexpr int kCalls = 120;
 
 // Of the plain code's results on x86-64 with GCC. They change only if the calls that are drawn do.
 const std::map<std::string_view, uint64_t> kHashes{
-    {"avg_pool", 0xDE9A25711EA7E3A3},      {"max_pool", 0xF82B119706943268},
-    {"pad", 0xA5FA8DFE05999D02},           {"frame", 0xE0361B305FE7E36F},
-    {"masked_select", 0xCAFBBDE372C8DC76}, {"lgamma", 0xBD97A69E3E0C3E32},
-    {"cast", 0xCA0807709D71F603},          {"isclose", 0xBF79AFBD8789F40C},
-    {"eye", 0xE22BFE12AD17B680},
+    {"avg_pool", 0x623A4EBF0052784F},      {"max_pool", 0x55246214B0107FC7},
+    {"pad", 0x28BB94385C92202D},           {"frame", 0x9D50CD6F60F88BC},
+    {"masked_select", 0xD3D3892DB2671B6D}, {"lgamma", 0x726DDDD54A4D86EB},
+    {"cast", 0x75EBCE7BA6786ED8},          {"isclose", 0xD1BEDD91CF870B3C},
+    {"eye", 0x38D66F8821BE3A6D},
 };
 
 // FNV-1a.

@@ -17,7 +17,7 @@ int64_t near_period(const GatherAxis& axis, int64_t results) {
   auto fewest_runs = static_cast<double>(results);
   for (int64_t period = 1; static_cast<double>(period) < fewest_runs; ++period) {
     const double shift = ratio * static_cast<double>(period);
-    const double drift = std::abs(shift - static_cast<double>(static_cast<int64_t>(shift + 0.5)));
+    const double drift = std::abs(shift - std::round(shift));
     const double runs = static_cast<double>(period) + 2 * drift * static_cast<double>(results);
     if (runs >= fewest_runs) continue;
     fewest_runs = runs;
