@@ -34,7 +34,7 @@ void set_control(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
 constexpr uint64_t kHostileBits = 7 << 24;  // Flushing, default NaN, and the other half format.
 #else
 uint64_t control() { return std::fegetround(); }
-void set_control(uint64_t /*bits*/) {}
+void set_control(uint64_t bits) { std::fesetround(static_cast<int>(bits)); }
 constexpr uint64_t kHostileBits = 0;
 #endif
 
@@ -44,14 +44,14 @@ class HostileMode {
   explicit HostileMode(int rounding) {
 #pragma omp parallel
     {
+      set_control(usual_ ^ kHostileBits);
       std::fesetround(rounding);
-      set_control(control() ^ kHostileBits);
     }
     control_ = control();
   }
   ~HostileMode() {
 #pragma omp parallel
-    std::fesetenv(FE_DFL_ENV);
+    set_control(usual_);
   }
   HostileMode(const HostileMode&) = delete;
   HostileMode& operator=(const HostileMode&) = delete;
@@ -64,6 +64,7 @@ class HostileMode {
   }
 
  private:
+  uint64_t usual_ = control();
   uint64_t control_;
 };
 
