@@ -47,7 +47,10 @@ bool stencils_beat_scatter(const PoolPlan& plan, const ConstView& dy, int64_t ve
   const double terms = 6 + 5 * static_cast<double>(plan.winner_count()) * outputs;
   if (is_in_place(dy, vector_lanes)) {
     const double vectors = static_cast<double>(dy.shape[1]) / lanes;
-    return terms + 85 * runs / vectors <= 1.5 * scatter_cost(outputs, lanes);
+    const Index3 plane{plan.axes[0].length, plan.axes[1].length, plan.axes[2].length};
+    const double image = static_cast<double>(dy.shape[1]) * product_of(plane);
+    const double for_cuts = fits_one_scatter_block(image) ? 1 : 1.5;
+    return terms + 85 * runs / vectors <= for_cuts * scatter_cost(outputs, lanes);
   }
   const auto planes = static_cast<double>(dy.shape[0] * dy.shape[1]);
   const double filled = plan.axes[2].adaptive ? std::min(planes / lanes, 1.0) : 1;

@@ -237,6 +237,8 @@ double scatter_cost(double outputs, double lanes) {
   return std::min(cost_of_rounding_all(outputs, lanes), cost_of_rounding_winners(outputs, lanes));
 }
 
+bool fits_one_scatter_block(double elements) { return elements <= kLargeBlock; }
+
 bool scatter_max_gradient(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
                           const View& dx) {
   const ScatterKernels* kernels = scatter_kernels(dx.dtype);

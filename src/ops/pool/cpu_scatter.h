@@ -17,6 +17,9 @@ namespace halfulp::cpu {
 // In cycles for a vector of dx, if its blocks are small. `outputs` are those for each element.
 double scatter_cost(double outputs, double lanes);
 
+// Larger images are cut, which repeats some of that work.
+bool fits_one_scatter_block(double elements);
+
 // Returns false, having done nothing, if there is no kernel for the dtype, target or windows.
 bool scatter_max_gradient(const PoolPlan& plan, const ConstView& dy, const ConstView& winners,
                           const View& dx);
