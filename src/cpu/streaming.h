@@ -11,6 +11,10 @@
 // caches anyway is better streamed past them.
 namespace halfulp::cpu {
 
+// For a result that is long rows of the input, as they are.
+bool is_worth_streaming_rows(int64_t bytes);
+
+// For a result that is computed, or put together in a buffer.
 bool is_worth_streaming(int64_t bytes);
 
 // Makes any size worth it, so that small tests reach that code. No op may be running.

@@ -115,8 +115,10 @@ void pad_tiles(const PadPlan& plan, const ConstView& x, const void* constant, co
   const int width = size_of(x.dtype);
   const int64_t x_bytes = element_count(x.shape) * width;
   const auto* source = x_bytes > 0 ? static_cast<const std::byte*>(x.data) : nullptr;
-  const bool streams = is_worth_streaming(walk.loop.size() * width);
-  const bool streams_rows = streams && straight_run(walk) * width >= 4 * kShortestStream;
+  const int64_t y_bytes = walk.loop.size() * width;
+  const bool streams_rows =
+      is_worth_streaming_rows(y_bytes) && straight_run(walk) * width >= 4 * kShortestStream;
+  const bool streams = streams_rows || is_worth_streaming(y_bytes);
   const Tiling tiles(walk.loop, kTileBytes / width);
   parallel_for(tiles.count(), tiles.tile_size(), [&](int64_t begin, int64_t end) {
     TileWriter writer(y.data, width, streams && !streams_rows);
