@@ -79,13 +79,28 @@ def test_the_extension_exports_only_its_entry_point():
     assert subprocess.check_output(command, text=True).split() == ["PyInit__native"]
 
 
-def test_importing_adds_only_ml_dtypes_and_the_standard_library():
+def test_importing_adds_only_the_standard_library():
     code = (
         "import sys, numpy; before = set(sys.modules); import halfulp; "
         "print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
     )
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert set(added) - sys.stdlib_module_names - {"numpy"} == {"halfulp", "ml_dtypes"}
+    assert set(added) - sys.stdlib_module_names - {"numpy"} == {"halfulp"}
+
+
+def test_only_a_bfloat16_array_needs_ml_dtypes():
+    code = """
+import sys, numpy, halfulp
+x = halfulp.eye(2, dtype="float16")
+try:
+    halfulp.lgamma(x.astype(complex))
+except TypeError as error:
+    print("bfloat16" in str(error), "ml_dtypes" in sys.modules)
+y = halfulp.cast(x, "bfloat16")
+print(y.dtype, halfulp.cast(y, "float32").trace())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "True False\nbfloat16 2.0\n"
 
 
 def test_one_version():

@@ -1,9 +1,10 @@
 """NumPy arrays, with bfloat16 from ml_dtypes."""
 
+import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +12,34 @@ from .. import _native
 from .._kernels import Kernel
 from .base import CPU, Adapter, Description
 
-_DTYPES = [np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in _native.DTYPES]
+_BFLOAT16 = _native.DTYPES.index("bfloat16")
+
+
+@functools.cache
+def _dtype(code: int) -> np.dtype[Any]:
+    kind = _native.DTYPES[code]
+    if code == _BFLOAT16:
+        import ml_dtypes  # Not sooner: importing its release 0.7 takes seconds.
+
+        kind = ml_dtypes.bfloat16
+    dtype: np.dtype[Any] = np.dtype(kind)
+    return dtype
+
+
+def _is_bfloat16(dtype: object) -> bool:
+    return "ml_dtypes" in sys.modules and _dtype(_BFLOAT16) == dtype
+
+
+class _Codes(dict[Any, int]):
+    """The dtypes' numbers. It holds bfloat16's under its name, and finds it for the dtype too."""
+
+    def __contains__(self, dtype: object) -> bool:
+        return super().__contains__(dtype) or _is_bfloat16(dtype)
+
+    def __missing__(self, dtype: object) -> int:
+        if not _is_bfloat16(dtype):
+            raise KeyError(dtype)
+        return _BFLOAT16
 
 
 def _address(array: NDArray[Any]) -> int:
@@ -19,14 +47,17 @@ def _address(array: NDArray[Any]) -> int:
 
 
 def _allocate(shape: Sequence[int], strides: Sequence[int], code: int) -> tuple[Any, int]:
-    dtype = _DTYPES[code]
+    dtype = _dtype(code)
     array: NDArray[Any] = np.ndarray(shape, dtype, strides=[s * dtype.itemsize for s in strides])
     return array, _address(array)
 
 
 class _NumPyAdapter(Adapter):
     kind = "NumPy array"
-    dtypes = {dtype: code for code, dtype in enumerate(_DTYPES)}  # noqa: RUF012
+    dtypes = _Codes(
+        (name if code == _BFLOAT16 else _dtype(code), code)
+        for code, name in enumerate(_native.DTYPES)
+    )
 
     def strides(self, array: Any) -> Sequence[int]:
         return [stride // array.itemsize for stride in array.strides]
