@@ -60,7 +60,8 @@ def measure(problem: Problem) -> dict[str, float]:
         "large": with_halfulp(large),
         "large copy": plain_copy(large),
     }
-    seconds = interleaved(calls, rounds=3)
+    # The heap may still grow in the first rounds, which the median must outvote.
+    seconds = interleaved(calls, rounds=7)
     return {
         "growth": seconds["large"] / seconds["small"] / FACTOR,
         "the copy's": seconds["large copy"] / seconds["small copy"] / FACTOR,
