@@ -1,6 +1,7 @@
 """Makes calls that might crash, hang or eat memory in a child process, and judges how each ends."""
 
 import faulthandler
+import gc
 import multiprocessing
 import resource
 import signal
@@ -108,7 +109,10 @@ def faults(trials):
     with tempfile.TemporaryFile("a+") as log:
         while at.value < len(trials):
             child = forking.Process(target=_work, args=(trials, at, log))
+            # Freeing an earlier test's Paddle executor would join threads that the child lacks.
+            gc.freeze()
             child.start()
+            gc.unfreeze()
             child.join()
             if child.exitcode != 0:
                 cause = "hung" if child.exitcode == -signal.SIGPROF else f"died ({child.exitcode})"
