@@ -146,7 +146,7 @@ def test_masked_select():
     assert y.size == blocks * keeps.sum() > 2**31
     short = np.tile(block, 3), np.tile(keeps, 3)
     short_y = oracle.masked_select(*short)
-    assert_stretched(y, short_y, keeps.sum())
+    assert_stretched(y, short_y, int(keeps.sum()))
     x = np.broadcast_to(block[0], x.shape)
     dx = halfulp.grad.masked_select(y, x, mask)
     assert_stretched(dx, oracle.grad.masked_select(short_y, *short), BLOCK)
