@@ -8,18 +8,18 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import ml_dtypes
 import numpy as np
 
 import halfulp
 from halfulp import grad
+from samples import BFLOAT16, FLOAT16
 
 THREADS = 8
 
 
 def digest(seed):
     """Of all the results. The two formats' tables come first."""
-    dtype = [np.float16, ml_dtypes.bfloat16][seed % 2]
+    dtype = [FLOAT16, BFLOAT16][seed % 2]
     x, dy = np.random.default_rng(seed).standard_normal((2, 2, 16, 64, 64)).astype(dtype)
     results = [
         *(grad.lgamma(dy, x), halfulp.lgamma(x)),

@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing._internal.two_tensor import TwoTensor
 
 import hostile
+from samples import BFLOAT16
 
 # What its dispatcher raises. On that path allclose is an isclose, whose answer is then read.
 PYTORCHS_REFUSALS = r"halfulp(::|\.\w+\.default)|on one device|^isclose: |_local_scalar_dense"
@@ -80,7 +81,7 @@ def as_numpy(result):
         result = torch._from_functional_tensor(result)
     plain = result.a if isinstance(result, TwoTensor) else result.detach()
     return (
-        plain.float().numpy().astype("bfloat16") if plain.dtype == torch.bfloat16 else plain.numpy()
+        plain.float().numpy().astype(BFLOAT16) if plain.dtype == torch.bfloat16 else plain.numpy()
     )
 
 
