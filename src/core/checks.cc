@@ -92,6 +92,18 @@ void Checks::input(const char* name, const ConstView& view, const Dims& shape, D
   if (view.device != device) fail(name, " must be on device ", device, ", got ", view.device);
 }
 
+void Checks::companion(const char* name, const ConstView& view, const char* other_name,
+                       const ConstView& other) const {
+  input(name, view);
+  if (view.dtype != other.dtype) {
+    fail<TypeError>(other_name, " and ", name, " must have the same dtype, got ", other.dtype,
+                    " and ", view.dtype);
+  }
+  if (view.device != other.device) {
+    fail(name, " must be on device ", other.device, ", got ", view.device);
+  }
+}
+
 void Checks::output(const char* name, const View& view) const {
   output(name, view, view.shape, view.dtype, view.device);
 }
@@ -124,6 +136,14 @@ Dims Checks::broadcast(const char* a_name, const Dims& a, const char* b_name, co
   }
   shape("the broadcast shape", result);
   return result;
+}
+
+void Checks::broadcasts_to(const char* name, const Dims& shape, const Dims& result) const {
+  bool fits = shape.size() <= result.size();
+  for (int axis = 0; fits && axis < shape.size(); ++axis) {
+    fits = shape[axis] == 1 || shape[axis] == result[axis + result.size() - shape.size()];
+  }
+  if (!fits) fail(name, " must broadcast to the result's shape ", result, ", got shape ", shape);
 }
 
 int Checks::first_spatial_axis(const Dims& x_shape, DataFormat format) const {

@@ -46,6 +46,10 @@ class Checks {
   void input(const char* name, const ConstView& view, const Dims& shape, DType dtype,
              Device device) const;
 
+  // A well-formed view with the dtype and the device of another input.
+  void companion(const char* name, const ConstView& view, const char* other_name,
+                 const ConstView& other) const;
+
   // A well-formed, dense view.
   void output(const char* name, const View& view) const;
   // A well-formed, dense view with this shape and dtype, on this device.
@@ -58,6 +62,8 @@ class Checks {
 
   [[nodiscard]] Dims broadcast(const char* a_name, const Dims& a, const char* b_name,
                                const Dims& b) const;
+
+  void broadcasts_to(const char* name, const Dims& shape, const Dims& result) const;
 
   // x has the axes of `format`, with or without the batch axis. Returns the first spatial one.
   [[nodiscard]] int first_spatial_axis(const Dims& x_shape, DataFormat format) const;

@@ -128,6 +128,16 @@ class Loop {
     return true;
   }
 
+  // The offsets of one element, counted in row-major order. The loop has at least one axis.
+  [[nodiscard]] Offsets at(int64_t index) const {
+    Offsets offsets{};
+    for (int axis = rank_ - 1; axis > 0; index /= axes_[axis--].length) {
+      advance(offsets, axis, index % axes_[axis].length);
+    }
+    advance(offsets, 0, index);
+    return offsets;
+  }
+
   // Calls visit(offsets) for the elements [begin, end) in row-major order.
   template <class Visit>
   void for_each(int64_t begin, int64_t end, Visit&& visit) const {

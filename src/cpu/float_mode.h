@@ -6,9 +6,12 @@
 // DefaultFloatMode rounds to nearest, keeps subnormals and masks traps, whatever the caller has set
 // on this thread. Its destructor puts the caller's mode and flags back.
 //
-// RoundUpward is the mode that the bounds of a sum need (see simd/bounds.h). It is only used within
-// a DefaultFloatMode.
+// RoundUpward is the mode that the bounds of a sum need (see simd/bounds.h). WatchedRounding rounds
+// in either direction, and tells whether anything was in fact rounded meanwhile. IgnoreRoundings
+// hides some arithmetic from it. All three are only used within a DefaultFloatMode.
 namespace halfulp::cpu {
+
+enum class Direction : uint8_t { kUp, kDown };
 
 #if defined(__x86_64__)
 
@@ -18,6 +21,8 @@ namespace detail {
 
 inline constexpr uint32_t kDefaultSseMode = 0x1F80;
 inline constexpr uint32_t kSseFlags = 0x3F;
+inline constexpr uint32_t kSseInexact = 0x20;
+inline constexpr uint32_t kSseRoundDownward = 0x2000;
 inline constexpr uint32_t kSseRoundUpward = 0x4000;
 inline constexpr uint16_t kDefaultX87Mode = 0x37F;
 
@@ -63,6 +68,33 @@ class RoundUpward {
   RoundUpward& operator=(const RoundUpward&) = delete;
 };
 
+class WatchedRounding {
+ public:
+  explicit WatchedRounding(Direction direction) {
+    detail::set_sse_mode(
+        detail::kDefaultSseMode |
+        (direction == Direction::kUp ? detail::kSseRoundUpward : detail::kSseRoundDownward));
+  }
+  ~WatchedRounding() { detail::set_sse_mode(detail::kDefaultSseMode); }
+  WatchedRounding(const WatchedRounding&) = delete;
+  WatchedRounding& operator=(const WatchedRounding&) = delete;
+
+  [[nodiscard]] bool was_exact() const { return (detail::sse_mode() & detail::kSseInexact) == 0; }
+};
+
+class IgnoreRoundings {
+ public:
+  IgnoreRoundings() = default;
+  ~IgnoreRoundings() {
+    if ((sse_ & detail::kSseInexact) == 0) detail::set_sse_mode(sse_);
+  }
+  IgnoreRoundings(const IgnoreRoundings&) = delete;
+  IgnoreRoundings& operator=(const IgnoreRoundings&) = delete;
+
+ private:
+  uint32_t sse_ = detail::sse_mode();
+};
+
 #else
 
 class DefaultFloatMode {
@@ -85,6 +117,32 @@ class RoundUpward {
   ~RoundUpward() { std::fesetround(FE_TONEAREST); }
   RoundUpward(const RoundUpward&) = delete;
   RoundUpward& operator=(const RoundUpward&) = delete;
+};
+
+class WatchedRounding {
+ public:
+  explicit WatchedRounding(Direction direction) {
+    std::fesetround(direction == Direction::kUp ? FE_UPWARD : FE_DOWNWARD);
+    std::feclearexcept(FE_INEXACT);
+  }
+  ~WatchedRounding() { std::fesetround(FE_TONEAREST); }
+  WatchedRounding(const WatchedRounding&) = delete;
+  WatchedRounding& operator=(const WatchedRounding&) = delete;
+
+  [[nodiscard]] bool was_exact() const { return std::fetestexcept(FE_INEXACT) == 0; }
+};
+
+class IgnoreRoundings {
+ public:
+  IgnoreRoundings() = default;
+  ~IgnoreRoundings() {
+    if (was_exact_) std::feclearexcept(FE_INEXACT);
+  }
+  IgnoreRoundings(const IgnoreRoundings&) = delete;
+  IgnoreRoundings& operator=(const IgnoreRoundings&) = delete;
+
+ private:
+  bool was_exact_ = std::fetestexcept(FE_INEXACT) == 0;
 };
 
 #endif

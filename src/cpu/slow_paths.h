@@ -8,17 +8,21 @@
 namespace halfulp::cpu {
 
 enum class SlowPath : uint8_t {
-  kDoubleSum,     // Bounds in float32 did not settle a vector of sums.
-  kBandedSum,     // Bounds in float64 did not settle several lanes of a vector.
-  kReorderedSum,  // A separable sum was tried again with its axes in another order.
-  kExactSum,      // No bounds settled this sum.
-  kRationalSum,   // An exact sum had several divisors.
-  kDigamma,       // A float32 product lay too near a rounding boundary.
-  kIsClose,       // A float32 difference lay too near the tolerance.
+  kDoubleSum,          // Bounds in float32 did not settle a vector of sums.
+  kBandedSum,          // Bounds in float64 did not settle several lanes of a vector.
+  kReorderedSum,       // A separable sum was tried again with its axes in another order.
+  kExactSum,           // No bounds settled this sum.
+  kRationalSum,        // An exact sum had several divisors.
+  kDigamma,            // A float32 product lay too near a rounding boundary.
+  kIsClose,            // A float32 difference lay too near the tolerance.
+  kProductBounds,      // A double sum of products near this one was inexact, so it needed a bound.
+  kProductSecondPass,  // So many of those stayed undecided that all were summed again, downward.
+  kProductExact,       // No bounds settled this sum of products.
 };
 
 inline constexpr std::array kSlowPathNames{
-    "double_sum", "banded_sum", "reordered_sum", "exact_sum", "rational_sum", "digamma", "isclose"};
+    "double_sum", "banded_sum", "reordered_sum",  "exact_sum",           "rational_sum",
+    "digamma",    "isclose",    "product_bounds", "product_second_pass", "product_exact"};
 using SlowPathCounts = std::array<int64_t, kSlowPathNames.size()>;
 
 // Counts on this thread alone, so that data which is often slow causes no contention.

@@ -58,19 +58,20 @@ void set_target(std::string_view name);
 
 }  // namespace halfulp::cpu
 
-// `Table` is a struct of inner loops, and each target defines `const Table& get(DType)` for the two
-// half dtypes. This declares those, and defines a `get` that picks the current target's table. It
-// gives null, which means "use the plain code", for other dtypes and for the scalar target. Kernels
-// that go along short rows can ask for a target whose vectors fit them.
-#define HALFULP_SIMD_TABLE(Table, get) HALFULP_SIMD_TABLE_FROM(kBestCommonTarget, Table, get)
-#define HALFULP_SIMD_TABLE_FROM(best, Table, get)                              \
-  HALFULP_SIMD_TARGETS(HALFULP_DECLARE_GETTER, const Table& get(DType))        \
-  inline const Table* get(DType dtype, int64_t row = INT64_MAX) {              \
-    constexpr Target kBest = (best);                                           \
-    const Target current = std::max(target_for_rows(row), kBest);              \
-    if (dtype != DType::kFloat16 && dtype != DType::kBFloat16) return nullptr; \
-    HALFULP_SIMD_TARGETS(HALFULP_CALL_GETTER, get)                             \
-    return nullptr;                                                            \
+// `Table` is a struct of inner loops, and each target defines `const Table& get(DType)` for the
+// floating dtypes up to `widest`. This declares those, and defines a `get` that picks the current
+// target's table. It gives null, which means "use the plain code", for other dtypes and for the
+// scalar target. Kernels that go along short rows can ask for a target whose vectors fit them.
+#define HALFULP_SIMD_TABLE(Table, get) \
+  HALFULP_SIMD_TABLE_FOR(kBestCommonTarget, DType::kBFloat16, Table, get)
+#define HALFULP_SIMD_TABLE_FOR(best, widest, Table, get)                \
+  HALFULP_SIMD_TARGETS(HALFULP_DECLARE_GETTER, const Table& get(DType)) \
+  inline const Table* get(DType dtype, int64_t row = INT64_MAX) {       \
+    constexpr Target kBest = (best);                                    \
+    const Target current = std::max(target_for_rows(row), kBest);       \
+    if (dtype > (widest)) return nullptr;                               \
+    HALFULP_SIMD_TARGETS(HALFULP_CALL_GETTER, get)                      \
+    return nullptr;                                                     \
   }
 #define HALFULP_DECLARE_GETTER(target, declaration) \
   namespace target {                                \

@@ -2,10 +2,12 @@
 
 #include "halfulp/runtime.h"
 #include "ops/cast/kernels.h"
+#include "ops/conv/kernels.h"
 #include "ops/eye/kernels.h"
 #include "ops/frame/kernels.h"
 #include "ops/isclose/kernels.h"
 #include "ops/masked_select/kernels.h"
+#include "ops/matmul/kernels.h"
 #include "ops/pad/kernels.h"
 #include "ops/pointwise/kernels.h"
 #include "ops/pool/kernels.h"
@@ -40,6 +42,13 @@ std::vector<SupportedKernel> supported_kernels() {
   list("allclose", kAllClose);
   list("eye", kEye);
   list("cast", kCast);
+  for (const char* op : {"matmul", "matmul_backward_a", "matmul_backward_b", "linear",
+                         "linear_backward_x", "linear_backward_weight", "linear_backward_bias",
+                         "addmm", "addmm_backward_x", "addmm_backward_a", "addmm_backward_b"}) {
+    list(op, kMatmul);
+  }
+  for (const char* op : {"conv", "conv_backward_x", "conv_backward_weight"}) list(op, kConv);
+  list("conv_backward_bias", kConvBackwardBias);
   return all;
 }
 

@@ -147,6 +147,15 @@ HWY_INLINE std::array<Doubles, 2> to_doubles(Floats x) {
           hn::PromoteTo(kF64, hn::UpperHalf(kHalfF32, x))};
 }
 
+// Rounds to odd at 13 bits, two more than either half format has, so that rounding again is as
+// good as rounding once. The result is exact in a float from 2^-137 up; anything smaller ends as 0.
+HWY_INLINE Doubles round_to_odd(Doubles x) {
+  const auto bits = hn::BitCast(kU64, x);
+  const auto dropped = hn::Set(kU64, (uint64_t{1} << 40) - 1);
+  return hn::BitCast(kF64,
+                     hn::AndNot(dropped, hn::Or(bits, hn::Add(hn::And(bits, dropped), dropped))));
+}
+
 // Rounds in the current mode.
 HWY_INLINE Floats to_floats(Doubles first, Doubles second) {
   return hn::Combine(kF32, hn::DemoteTo(kHalfF32, second), hn::DemoteTo(kHalfF32, first));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 #include <utility>
 
 #include "cpu/function_ref.h"
@@ -86,18 +85,6 @@ HWY_INLINE void map_rows(const Rows& rows, const Compute& shared_compute) {
     for_each_vector<1>(grid, [&](const uint16_t* from, uint16_t* to)
                                  HALFULP_INLINE { store(compute(from), to, streams); });
   });
-}
-
-template <int kCount>
-using Count = std::integral_constant<int, kCount>;
-
-// Calls visit(Count<count>()), for a count of kLeast, kLeast + kStep, ..., up to kMost.
-template <int kLeast, int kMost, int kStep, class Visit>
-HWY_INLINE void with_count(int64_t count, const Visit& visit) {
-  if constexpr (kLeast + kStep <= kMost) {
-    if (count > kLeast) return with_count<kLeast + kStep, kMost, kStep>(count, visit);
-  }
-  visit(Count<kLeast>());
 }
 
 // Calls visit(make(0), make(1), ...), whose arguments the compiler keeps in registers more readily

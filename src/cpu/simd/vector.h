@@ -12,6 +12,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "halfulp/array.h"
 #include "numeric/formats.h"
@@ -80,6 +81,18 @@ HWY_INLINE void cover_with_vectors(int64_t length, const Visit& visit) {
     visit(i);
     if (i == last) return;
   }
+}
+
+template <int kCount>
+using Count = std::integral_constant<int, kCount>;
+
+// Calls visit(Count<count>()), for a count of kLeast, kLeast + kStep, ..., up to kMost.
+template <int kLeast, int kMost, int kStep, class Visit>
+HWY_INLINE void with_count(int64_t count, const Visit& visit) {
+  if constexpr (kLeast + kStep <= kMost) {
+    if (count > kLeast) return with_count<kLeast + kStep, kMost, kStep>(count, visit);
+  }
+  visit(Count<kLeast>());
 }
 
 // Keeps the compiler stepping one pointer, where it would precompute dozens and spill them.

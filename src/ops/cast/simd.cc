@@ -12,15 +12,6 @@ template <class F>
 using Element = std::conditional_t<Half<F>, uint16_t,
                                    std::conditional_t<std::is_same_v<F, Float32>, float, double>>;
 
-// Rounds to odd at 13 bits, two more than either half format has, so that rounding again is as
-// good as rounding once. The result is exact in a float from 2^-137 up; anything smaller ends as 0.
-HWY_INLINE Doubles load_rounded_to_odd(const double* from) {
-  const auto bits = hn::BitCast(kU64, hn::LoadU(kF64, from));
-  const auto dropped = hn::Set(kU64, (uint64_t{1} << 40) - 1);
-  return hn::BitCast(kF64,
-                     hn::AndNot(dropped, hn::Or(bits, hn::Add(hn::And(bits, dropped), dropped))));
-}
-
 template <class F>
 HWY_INLINE Widened load_as_floats(const Element<F>* from) {
   if constexpr (Half<F>) {
@@ -28,8 +19,9 @@ HWY_INLINE Widened load_as_floats(const Element<F>* from) {
   } else if constexpr (std::is_same_v<F, Float32>) {
     return {hn::LoadU(kF32, from), hn::LoadU(kF32, from + kLanes / 2)};
   } else {
-    const auto quarter = [&](int i)
-                             HALFULP_INLINE { return load_rounded_to_odd(from + i * kLanes / 4); };
+    const auto quarter = [&](int i) HALFULP_INLINE {
+      return round_to_odd(hn::LoadU(kF64, from + i * kLanes / 4));
+    };
     return {to_floats(quarter(0), quarter(1)), to_floats(quarter(2), quarter(3))};
   }
 }

@@ -16,6 +16,6 @@ struct MaskRuns {
   int64_t (*expand)(const T* packed, int64_t room, const uint8_t* mask, int64_t count, T* dx);
 };
 
-HALFULP_SIMD_TABLE_FROM(kBestTarget, MaskRuns<uint16_t>, mask_kernels)
+HALFULP_SIMD_TABLE_FOR(kBestTarget, DType::kBFloat16, MaskRuns<uint16_t>, mask_kernels)
 
 }  // namespace halfulp::cpu

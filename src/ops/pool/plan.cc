@@ -6,13 +6,10 @@
 #include <vector>
 
 #include "core/layout.h"
+#include "core/window_options.h"
 
 namespace halfulp {
 namespace {
-
-constexpr int64_t kLargestArgument = INT32_MAX;
-// Keeps sums of lengths, extents and paddings within 64 bits.
-constexpr int64_t kLargestPaddedLength = INT64_MAX - 2 * kLargestArgument;
 
 const char* op_name(PoolKind kind, const PoolOptions& options) {
   static constexpr std::array<std::array<const char*, 3>, 4> kNames{{
@@ -72,12 +69,14 @@ class Planner {
   }
 
   [[nodiscard]] PoolAxis fixed_axis(int index, int64_t length) const {
+    const WindowOptions read(check_, rank_, index);
     PoolAxis axis{.length = length};
-    axis.kernel = per_axis("kernel_size", options_.kernel_size, index);
-    axis.stride =
-        options_.stride.empty() ? axis.kernel : per_axis("stride", options_.stride, index);
-    axis.dilation = options_.dilation.empty() ? 1 : per_axis("dilation", options_.dilation, index);
-    const auto [before, after] = padding(axis, index);
+    axis.kernel = read.value("kernel_size", options_.kernel_size);
+    axis.stride = options_.stride.empty() ? axis.kernel : read.value("stride", options_.stride);
+    axis.dilation = options_.dilation.empty() ? 1 : read.value("dilation", options_.dilation);
+    const auto widths =
+        read.padding(options_.padding, options_.same_padding, length, axis.extent(), axis.stride);
+    const auto [before, after] = widths;
     if (Int128{length} + before + after + axis.extent() > kLargestPaddedLength) {
       check_.fail("the padded length of x must fit 64 bits, got ", length, " plus padding");
     }
@@ -89,7 +88,7 @@ class Planner {
     if (options_.ceil_mode && (axis.outputs - 1) * axis.stride >= length + before) --axis.outputs;
     if (!options_.window_count.empty()) {
       const int64_t starting_in_time = ceil_div(length + before, axis.stride);
-      axis.outputs = per_axis("window_count", options_.window_count, index, starting_in_time);
+      axis.outputs = read.value("window_count", options_.window_count, 1, starting_in_time);
     }
     if (axis.dilation > 1) {
       const int64_t common = std::gcd(axis.stride, axis.dilation);
@@ -99,7 +98,7 @@ class Planner {
 
     const auto refuse = [&](const char* rule) {
       check_.fail(rule, ", got kernel_size ", axis.kernel, ", stride ", axis.stride, ", dilation ",
-                  axis.dilation, " and padding [", axis.before, ", ", padding(axis, index).second,
+                  axis.dilation, " and padding [", axis.before, ", ", widths.second,
                   "] on an axis of length ", length);
     };
     if (axis.outputs < 1) refuse("at least one window must fit the padded input");
@@ -108,40 +107,6 @@ class Planner {
   }
 
  private:
-  int64_t per_axis(const char* name, const std::vector<int64_t>& values, int index,
-                   int64_t most = kLargestArgument) const {
-    if (values.size() != 1 && values.size() != rank_) {
-      check_.fail(name, " must hold one value, or one for each of ", rank_, " axes, got ",
-                  Listed{values});
-    }
-    return in_range(name, values[values.size() == 1 ? 0 : index], 1, most);
-  }
-
-  int64_t in_range(const char* name, int64_t value, int64_t least,
-                   int64_t most = kLargestArgument) const {
-    if (value < least || value > most) {
-      check_.fail(name, " must be from ", least, " to ", most, ", got ", value);
-    }
-    return value;
-  }
-
-  [[nodiscard]] std::pair<int64_t, int64_t> padding(const PoolAxis& axis, size_t index) const {
-    const std::vector<int64_t>& widths = options_.padding;
-    if (options_.same_padding) {
-      if (!widths.empty()) check_.fail("padding must be empty with same_padding");
-      const int64_t last_start = (ceil_div(axis.length, axis.stride) - 1) * axis.stride;
-      const int64_t total = std::max<int64_t>(last_start - axis.length + axis.extent(), 0);
-      return {total / 2, total - total / 2};
-    }
-    const auto width = [&](size_t i) { return in_range("padding", widths[i], 0); };
-    if (widths.empty()) return {0, 0};
-    if (widths.size() == 1) return {width(0), width(0)};
-    if (widths.size() == rank_) return {width(index), width(index)};
-    if (widths.size() == 2 * rank_) return {width(2 * index), width(2 * index + 1)};
-    check_.fail("padding must hold one value, or one or two for each of ", rank_, " axes, got ",
-                Listed{widths});
-  }
-
   const Checks& check_;
   const PoolOptions& options_;
   size_t rank_;
@@ -171,8 +136,8 @@ PoolPlan plan_pool(PoolKind kind, const Dims& x_shape, const PoolOptions& option
   check.result_shape(plan.y_shape);
 
   if (const auto divisor = options.divisor_override) {
-    if (*divisor < 1 || *divisor > kLargestArgument) {
-      check.fail("divisor_override must be from 1 to ", kLargestArgument, ", got ", *divisor);
+    if (*divisor < 1 || *divisor > kLargestWindowOption) {
+      check.fail("divisor_override must be from 1 to ", kLargestWindowOption, ", got ", *divisor);
     }
     plan.axes[0].fixed_divisor = plan.axes[1].fixed_divisor = 1;
     plan.axes[2].fixed_divisor = *divisor;

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/contraction.h"
+
+// The engine of the matrix products and convolutions. docs/products.md describes it.
+namespace halfulp::cpu {
+
+// Writes each result's exact value, rounded once.
+void contract(const Contraction& product);
+
+}  // namespace halfulp::cpu

@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <vector>
+
+#include "core/contraction.h"
+#include "cpu/finite.h"
+#include "cpu/product/contract.h"
+#include "ops/conv/kernels.h"
+#include "ops/conv/pieces.h"
+
+// A convolution is a contraction for each combination of its axes' pieces. Most have only one.
+namespace halfulp::cpu {
+namespace {
+
+using enum ConvJob::Wanted;
+
+class Convolution {
+ public:
+  Convolution(const ConvPlan& plan, const ConvJob& job)
+      : plan_(plan),
+        job_(job),
+        a_(plan.strides_of(job.windowed)),
+        b_(job.wanted == kWeight ? plan.strides_of(job.other) : plan.weight_strides_of(job.other)),
+        y_(job.wanted == kWeight ? plan.weight_strides_of(job.result)
+                                 : plan.strides_of(job.result)) {
+    const auto pieces_of = job.wanted == kFeatures ? pieces_of_features
+                           : job.wanted == kImage  ? pieces_of_image
+                                                   : pieces_of_weight;
+    bool reads_padding = false;
+    for (int i = 0; i < plan.rank; ++i) {
+      pieces_[i] = pieces_of(plan.axes[i]);
+      for (const Piece& piece : pieces_[i]) reads_padding |= !piece.stays_within(extent(i));
+    }
+    // A contraction takes padding as zeros, which is only right if they meet finite numbers.
+    if (reads_padding && !is_all_finite(job.other)) {
+      for (int i = 0; i < plan.rank; ++i) pieces_[i] = without_padding(pieces_[i], extent(i));
+    }
+  }
+
+  void run() const {
+    size_t combinations = 1;
+    for (int axis = 0; axis < plan_.rank; ++axis) combinations *= pieces_[axis].size();
+    for (size_t combination = 0; combination < combinations; ++combination) {
+      Contraction product = across_channels();
+      size_t rest = combination;
+      for (int axis = 0; axis < plan_.rank; rest /= pieces_[axis++].size()) {
+        add_piece(product, axis, pieces_[axis][rest % pieces_[axis].size()]);
+      }
+      contract(product);
+    }
+  }
+
+ private:
+  [[nodiscard]] int64_t extent(int axis) const {
+    return job_.wanted == kImage ? plan_.axes[axis].features : plan_.axes[axis].image;
+  }
+
+  // The contraction without its spatial axes.
+  [[nodiscard]] Contraction across_channels() const {
+    Contraction product{.dtype = job_.result.dtype,
+                        .factors = {job_.windowed.data, job_.other.data},
+                        .addend = job_.bias != nullptr ? job_.bias->data : nullptr,
+                        .result = job_.result.data};
+    const int64_t bias = job_.bias != nullptr ? job_.bias->strides[0] : 0;
+    const int64_t ins = plan_.image_channels;
+    const int64_t outs = plan_.feature_channels;
+    if (job_.wanted == kWeight) {
+      product.batch.push_back(
+          {plan_.groups, {ins * a_.channel, outs * b_.channel, 0, outs * y_.outer}});
+      product.rows.push_back({ins, {a_.channel, 0, 0, y_.channel}});
+      product.columns.push_back({outs, {0, b_.channel, 0, y_.outer}});
+      product.terms.push_back({plan_.batch, {a_.outer, b_.outer}});
+      return product;
+    }
+    const bool is_forward = job_.wanted == kFeatures;
+    const int64_t summed = is_forward ? ins : outs;
+    const int64_t kept = is_forward ? outs : ins;
+    product.batch.push_back(
+        {plan_.groups, {summed * a_.channel, outs * b_.outer, kept * bias, kept * y_.channel}});
+    product.rows.push_back({plan_.batch, {a_.outer, 0, 0, y_.outer}});
+    product.columns.push_back({kept, {0, is_forward ? b_.outer : b_.channel, bias, y_.channel}});
+    product.terms.push_back({summed, {a_.channel, is_forward ? b_.channel : b_.outer}});
+    return product;
+  }
+
+  void add_piece(Contraction& product, int axis, const Piece& piece) const {
+    const int64_t a = a_.spatial[axis];
+    const int64_t b = b_.spatial[axis];
+    const int64_t y = y_.spatial[axis];
+    Contraction::Axes::Axis results{piece.results.count,
+                                    {piece.result_step * a, 0, 0, piece.results.step * y}};
+    Contraction::Axes::Axis terms{piece.terms.count, {piece.term_step * a, piece.terms.step * b}};
+    // Without a coordinate, the axes can merge with their neighbours.
+    const bool overlaps = piece.results.count > 1 && piece.terms.count > 1 &&
+                          piece.terms.count * std::abs(piece.term_step) > piece.result_step;
+    if (overlaps || !piece.stays_within(extent(axis))) {
+      const size_t coordinate = Contraction::kFirstCoordinate + axis;
+      product.has_coordinates = true;
+      product.extents[axis] = extent(axis);
+      product.origin[coordinate] = piece.origin;
+      results.stride[coordinate] = piece.result_step;
+      terms.stride[coordinate] = piece.term_step;
+    }
+    product.origin[Contraction::kA] += piece.origin * a;
+    product.origin[Contraction::kB] += piece.terms.first * b;
+    product.origin[Contraction::kResult] += piece.results.first * y;
+    product.rows.push_back(results);
+    product.columns.push_back({piece.phases, {0, b, 0, y}});
+    product.terms.push_back(terms);
+  }
+
+  const ConvPlan& plan_;
+  const ConvJob& job_;
+  ConvStrides a_;
+  ConvStrides b_;
+  ConvStrides y_;
+  std::array<std::vector<Piece>, 3> pieces_;
+};
+
+}  // namespace
+
+void convolve(const ConvPlan& plan, const ConvJob& job) { Convolution(plan, job).run(); }
+
+void sum_to_shape(const ConstView& terms, const View& sums) {
+  contract(sum_over_broadcast(terms, 1, sums));
+}
+
+}  // namespace halfulp::cpu
