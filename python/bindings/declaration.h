@@ -28,6 +28,9 @@ struct Gradient {
   const Declaration* op;
   std::vector<size_t> inputs;  // The array that each of its results is the gradient of.
   std::vector<Source> sources;
+
+  // An order that was asked of an op's results holds for its first array's gradient too.
+  [[nodiscard]] bool follows_order() const { return inputs[0] == 0; }
 };
 
 // A declaration lasts until the process ends, and Python refers to it by its address.

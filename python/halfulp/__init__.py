@@ -10,7 +10,9 @@ from types import ModuleType as _ModuleType
 
 from . import _native, _ops, grad
 from ._ops.compare import *  # noqa: F403
+from ._ops.conv import *  # noqa: F403
 from ._ops.convert import *  # noqa: F403
+from ._ops.matmul import *  # noqa: F403
 from ._ops.movement import *  # noqa: F403
 from ._ops.pointwise import *  # noqa: F403
 from ._ops.pool import *  # noqa: F403
@@ -20,7 +22,9 @@ __version__ = _native.VERSION
 
 __all__ = ["cpu_target", "cpu_targets", "grad"]
 __all__ += _ops.compare.__all__
+__all__ += _ops.conv.__all__
 __all__ += _ops.convert.__all__
+__all__ += _ops.matmul.__all__
 __all__ += _ops.movement.__all__
 __all__ += _ops.pointwise.__all__
 __all__ += _ops.pool.__all__

@@ -66,15 +66,17 @@ class Op:
         is_sized_by_data: A length depends on the data, and `shape` gives None for it.
         is_elementwise: The arrays broadcast or must have one shape, and each result depends only on
             the elements at its own position. Such an op needs neither `shape` nor `batch`.
-        gradients: The kernels of the backward pass.
+        gradients: The kernels of the backward pass. Only those run whose gradients are wanted.
         tangent: `tangent(call, **directions)` gives each result's derivative along the directions
             of some arrays; an array without one gets no keyword. The rule may read only the arrays
-            that the gradient kernels save.
+            that the gradient kernels save. With several arrays, it may also read the shape of
+            `out`, or of `grad_out` in a gradient kernel's call.
         curvature: `curvature(call, **directions)` maps each saved array's name to the derivative of
             its gradient along those directions. Only an op that saves a differentiable array needs
             it. The call has the gradient kernel's arguments, such as `grad_out`.
-        batch: `batch(call, mapped)` runs the op or a gradient kernel once for `vmap`. Every array
-            has the mapped axis first. Without this rule, the samples run one by one.
+        batch: `batch(call, shared)` runs the op or a gradient kernel once for `vmap`. Every array
+            has the mapped axis first. `shared` holds those that all the samples share, without
+            that axis. If there is no such rule, the samples run one by one.
         for_training: An op with the same arguments and more results, which are only saved. Autograd
             runs it in this one's place.
         saves_copies: Autograd saves copies of the arrays, which may then be changed in place.
@@ -97,7 +99,7 @@ class Op:
         gradients: Sequence[Gradient] = (),
         tangent: Callable[..., Any] | None = None,
         curvature: Callable[..., Mapping[str, Any]] | None = None,
-        batch: Callable[["Call", Sequence[str]], Any] | None = None,
+        batch: Callable[["Call", Mapping[str, Any]], Any] | None = None,
         for_training: "Op | None" = None,
         saves_copies: bool = False,
         works_in_place: bool = False,

@@ -37,6 +37,32 @@ def diagonal(call: Call, **directions: Any) -> Any:
     return sum(terms[1:], terms[0])
 
 
+def bilinear(call: Call, factors: Mapping[str, Any], addend: Any = None, **changes: Any) -> Any:
+    """The tangent of a product of two arrays along the directions in `factors`, plus `addend`.
+
+    Each term is the op itself, without its optional arrays and with `changes` to its arguments.
+    Each is rounded before the framework adds them.
+    """
+    forward = call.op.forward
+    absent = {name: None for name, kind in forward.types.items() if kind == "Tensor?"}
+    terms = [call.run(forward, **absent | changes | {name: it}) for name, it in factors.items()]
+    terms += [] if addend is None else [addend]
+    return sum(terms[1:], terms[0])
+
+
+def bilinear_curvature(call: Call, **directions: Any) -> dict[str, Any]:
+    """The `curvature` rule of a product, in which each factor's gradient is linear in the other."""
+    forward, found = call.op.forward, {}
+    for gradient in forward.gradients:
+        if changes := {name: directions[name] for name in gradient.saves if name in directions}:
+            (name,) = gradient.of
+            # If the call lacks this array, it is that of the array's own gradient, with its layout.
+            if (array := call.values.get(name)) is not None:
+                changes |= {"shape": array.shape, "strides": call.backend.strides(array)}
+            found[name] = call.run(forward.backward[gradient.name], **changes)
+    return found
+
+
 def flat(call: Call, **directions: Any) -> dict[str, Any]:
     """The `curvature` rule of an op that is piecewise linear."""
     return {}

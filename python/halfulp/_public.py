@@ -163,5 +163,9 @@ def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> A
             arguments = [[values[it] for it in each] for each in (kernel.arrays, kernel.parameters)]
             results = zip(gradient.of, as_tuple(run(name, kernel, *arguments)), strict=True)
             found |= {array: dx for array, dx in results if array in wanted}
+    for array, dx in found.items():
+        if dx.dtype != values[array].dtype:  # No kernel may have seen this array.
+            rule = f"{array} must have {names[0]}'s dtype, {dx.dtype}"
+            raise TypeError(f"{name}: {rule}, got {values[array].dtype}")
     gradients = [found.get(array) for array in roles.arrays]
     return gradients[0] if len(gradients) == 1 else tuple(gradients)

@@ -114,6 +114,6 @@ def test_each_op_is_in_the_lists_of_ops():
         assert f'"halfulp/{header}"' in whole, "include it in halfulp.h"
     listed = {op.removesuffix("_backward") for op, _, _ in _native.supported_ops()}
     for name in set(halfulp.__all__) - {"cpu_target", "cpu_targets", "grad"}:
-        family = re.sub(r"^adaptive_|\dd$", "", name)
+        family = re.sub(r"^adaptive_|_transpose|\dd$", "", name)
         assert family in listed, "list it in src/ops/supported.cc"
     assert set(OPS) == set(_native.KERNELS), "bind it in python/bindings/kernels/"

@@ -14,6 +14,7 @@ using Kernels = std::map<std::string, Kernel*>;
 Kernels elementwise_kernels();
 Kernels movement_kernels();
 Kernels pool_kernels();
+Kernels product_kernels();
 
 // Stands for None in output_size, since PyTorch's schemas have no list of optional integers.
 inline constexpr int64_t kKeepLength = INT64_MIN;

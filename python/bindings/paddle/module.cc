@@ -148,7 +148,8 @@ Tensors run_gradient(const Gradient& gradient, const BackwardInputs& inputs, Mas
   if (is_cleared) {
     throw ValueError(op.name + ": a tensor that was saved for the backward pass has been cleared");
   }
-  return launch(*gradient.op, arrays, parameters, attribute<Numbers>(attributes, kOrder));
+  return launch(*gradient.op, arrays, parameters,
+                gradient.follows_order() ? attribute<Numbers>(attributes, kOrder) : Numbers{});
 }
 
 void backward(KernelContext* context) {

@@ -3,6 +3,7 @@
 
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include <bit>
 #include <cstring>
 #include <mutex>
 
@@ -62,12 +63,15 @@ class OpNode final : public Node {
       ties_to_inputs_ &= !is_transformed(array);
     }
     set_next_edges(std::move(edges));
+    // PyTorch's own products tie no gradient to an array that it does not depend on.
+    ties_to_inputs_ &= std::has_single_bit(call.op->differentiable_arrays);
   }
 
   // Keeps what the backward pass needs. The results must have their history already.
   void keep(Invocation&& call, c10::ArrayRef<at::Tensor> arrays, const Tensors& results) {
+    kept_ = wanted_saves(*call.op);
     for (size_t i = 0; i < arrays.size() + results.size(); ++i) {
-      if (!has(call.op->saved, i)) continue;
+      if (!has(kept_, i)) continue;
       const bool is_result = i >= arrays.size();
       saved_.emplace_back(is_result ? results[i - arrays.size()] : arrays[i], is_result);
     }
@@ -98,12 +102,24 @@ class OpNode final : public Node {
     Sizes strides;
   };
 
+  // What the kernels of the wanted gradients read. So a frozen layer does not keep its input.
+  [[nodiscard]] Mask wanted_saves(const Op& op) const {
+    if (op.gradients.empty()) return op.saved;
+    Mask saves = 0;
+    for (const Gradient& gradient : op.gradients) {
+      const auto is_wanted = [&](size_t input) { return next_edge(input).is_valid(); };
+      if (std::ranges::none_of(gradient.inputs, is_wanted)) continue;
+      for (const auto [kind, i] : gradient.sources) saves |= Mask{kind == Source::kSaved} << i;
+    }
+    return saves;
+  }
+
   // The arrays and then the results, of which only the saved ones are defined.
   Tensors unpack() {
     const std::scoped_lock lock(mutex_);
     Tensors all(call_.op->array_count + call_.op->result_count);
     for (size_t i = 0, next = 0; i < all.size(); ++i) {
-      if (has(call_.op->saved, i)) all[i] = saved_[next++].unpack(getptr());
+      if (has(kept_, i)) all[i] = saved_[next++].unpack(getptr());
     }
     return all;
   }
@@ -123,7 +139,8 @@ class OpNode final : public Node {
     for (size_t i = 0; i < gradient.inputs.size(); ++i) {
       wanted |= Mask{task_should_compute_output(gradient.inputs[i])} << i;
     }
-    Invocation call{.op = as_op(gradient.op), .order = call_.order};
+    Invocation call{.op = as_op(gradient.op),
+                    .order = gradient.follows_order() ? call_.order : Order{}};
     bool is_given = false;
     bool is_sparse = false;
     for (const auto [kind, i] : gradient.sources) {
@@ -165,6 +182,7 @@ class OpNode final : public Node {
   Invocation call_;  // Its arrays are left out.
   c10::SmallVector<Layout, 1> layouts_;
   c10::SmallVector<SavedVariable, 1> saved_;
+  Mask kept_ = 0;  // Which arrays and results those are.
   bool ties_to_inputs_ = true;
 };
 
@@ -184,12 +202,14 @@ at::Tensor snapshot(const Op& op, const at::Tensor& tensor, bool is_plain) {
   return copy;
 }
 
-// The call's arrays, with copies in place of those that are to be saved.
+// The call's arrays, with copies in place of those that are to be saved and may change. That is
+// all of them if the op saves copies, and otherwise those that it is about to write over.
 Tensors snapshots(const Invocation& call) {
   const bool is_simple = is_plain(call) && !has_tangent(call);
   Tensors arrays = call.arrays;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (has(call.op->saved, i) && arrays[i].defined()) {
+    if (!has(call.op->saved, i) || !arrays[i].defined()) continue;
+    if (call.op->saves_copies || arrays[i].is_alias_of(call.arrays[0])) {
       arrays[i] = snapshot(*call.op, arrays[i], is_simple);
     }
   }

@@ -64,6 +64,7 @@ class Backend(ABC):
     # The ops' rules use the rest. A framework without autograd never runs those rules.
 
     minimum: Callable[[Any, Any], Any] = staticmethod(min)
+    zeros: Callable[..., Any]  # It takes a shape, and an array of the same dtype as `like`.
     zeros_like: Callable[[Any], Any]
     as_int64: Callable[[Any], Any]
     arange: Callable[..., Any]  # It takes a length, and an int64 array as `like`.

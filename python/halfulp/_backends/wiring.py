@@ -26,7 +26,9 @@ def roles_of(op: Op) -> Roles:
     else:
         dys, curved = [f"grad_{name}" for name in op.gradient.given], curved_arrays(op)
         arrays, results = {*dys, *curved}, {*op.results}
-        saved = {*op.gradient.saves, *(dys if curved else [])}  # Only a curvature rule reads dy.
+        # A curvature rule reads dy, and the tangent along one array of several may need its shape.
+        reads_dy = curved or len(roles_of(op.forward).arrays) > 1
+        saved = {*op.gradient.saves, *(dys if reads_dy else [])}
     return Roles(
         [name for name in op.arrays if name in arrays],
         [name for name in op.results if name in results],

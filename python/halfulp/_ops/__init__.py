@@ -2,6 +2,16 @@
 
 from .._declaration import OPS
 from .._public import GRADIENTS
-from . import compare, convert, movement, pointwise, pool
+from . import compare, conv, convert, matmul, movement, pointwise, pool
 
-__all__ = ["GRADIENTS", "OPS", "compare", "convert", "movement", "pointwise", "pool"]
+__all__ = [
+    "GRADIENTS",
+    "OPS",
+    "compare",
+    "conv",
+    "convert",
+    "matmul",
+    "movement",
+    "pointwise",
+    "pool",
+]

@@ -16,7 +16,7 @@ def widened(shape: Shape, rank: int) -> list[Any]:
     return [shape[0], *[1] * (rank - len(shape)), *shape[1:]]
 
 
-def batch_images(call: Call, mapped: Any) -> Any:
+def batch_images(call: Call, shared: Any) -> Any:
     """The `batch` rule of an op that works on the spatial axes of its `data_format`, if any."""
     arrays = call.arrays()
     shape = next(iter(arrays.values())).shape

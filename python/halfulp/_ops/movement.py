@@ -1,6 +1,6 @@
 """Ops that only move data: `pad`, `frame` and `masked_select`. Their gradients are sums."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, SupportsIndex
 
 from .. import _arguments as arguments
@@ -121,7 +121,7 @@ def _unfolded_shape(call: Call) -> list[Shape]:
     return [[*shape[: call.axis], _frame_count(call), *shape[call.axis + 1 :], call.frame_length]]
 
 
-def _batch_frames(call: Call, mapped: Any) -> Any:
+def _batch_frames(call: Call, shared: Any) -> Any:
     return call.run(axis=call.axis + 1 if call.axis >= 0 else call.axis)
 
 
@@ -163,7 +163,7 @@ def frame(
     return FRAME, (x,), parameters
 
 
-def _batch_selection(call: Call, mapped: Sequence[str]) -> Any:
+def _batch_selection(call: Call, shared: Mapping[str, Any]) -> Any:
     size = call.mask.shape[0]
     if call.op.gradient:
         rank = max(len(call.shape), call.mask.ndim)
@@ -175,7 +175,7 @@ def _batch_selection(call: Call, mapped: Sequence[str]) -> Any:
             order=(),
         )
         return dx.reshape(call.shape)
-    if "mask" in mapped:
+    if "mask" not in shared:
         raise ValueError("masked_select: vmap cannot map mask, since the results' sizes may differ")
     rank = max(call.x.ndim, call.mask.ndim)
     arrays = {name: it.reshape(widened(it.shape, rank)) for name, it in call.arrays().items()}

@@ -9,8 +9,9 @@ from .._declaration import Aten, Call, Gradient, Op
 from .._derivatives import flat, linear
 from .._public import Request, add_gradient, differentiable, public
 from .axes import batch_images, spatial_axes
-from .pool_arguments import OutputSize, Padding, adaptive_pool, fixed_pool
+from .pool_arguments import OutputSize, adaptive_pool, fixed_pool
 from .pool_windows import pooled_shapes, winners_to_indices
+from .spatial_arguments import Padding
 
 __all__ = [
     "adaptive_avg_pool1d",

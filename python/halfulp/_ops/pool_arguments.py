@@ -6,44 +6,9 @@ from typing import Any, TypeAlias
 from .. import _arguments as arguments
 from .._arguments import Integers, flag, integer, integers, refusal
 from .._native import KEEP_LENGTH
+from .spatial_arguments import format_number, parsed_padding
 
-Padding: TypeAlias = Integers | Sequence[Integers] | str
 OutputSize: TypeAlias = Integers | Sequence[int | None] | None
-
-_RANKS = {"1": 1, "2": 2, "3": 3}  # The keys are the digits in the ops' names.
-_POOL_FORMATS = {
-    rank: {name: code for name, code in arguments.DATA_FORMATS.items() if len(name) == rank + 2}
-    for rank in (1, 2, 3)
-}
-# The formats as the docs spell them, which most calls use, for each digit in an op's name.
-_USUAL_FORMATS = {
-    str(rank): {name.upper(): code for name, code in formats.items()}
-    for rank, formats in _POOL_FORMATS.items()
-}
-_SAME_PADDING = {"valid": 0, "same": 1}
-
-
-def _pool_format(op: str, data_format: Any) -> int:
-    if type(data_format) is str and (code := _USUAL_FORMATS[op[-2]].get(data_format)) is not None:
-        return code
-    formats = _POOL_FORMATS[_RANKS[op[-2]]]
-    return arguments.choice(op, "data_format", data_format, formats, upper=True)
-
-
-def _padding_widths(op: str, padding: Any, layout: int) -> tuple[int, ...]:
-    if type(padding) in (tuple, list) and padding and type(padding[0]) is type(padding[-1]) is int:
-        return integers(op, "padding", padding)
-    rank, channels_last = _RANKS[op[-2]], layout % 2 == 1
-    entries = [arguments.unwrapped(entry) for entry in arguments.items(padding)]
-    if not any(isinstance(entry, (tuple, list)) for entry in entries):
-        return integers(op, "padding", entries)
-    pairs = [integers(op, "padding", entry) for entry in entries]
-    if len(pairs) == rank + 2 and pairs[0] == pairs[-1 if channels_last else 1] == (0, 0):
-        pairs = pairs[1:-1] if channels_last else pairs[2:]
-    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
-        allowed = f"{rank} pairs, or {rank + 2} with zeros for the batch and the channels"
-        raise ValueError(refusal(op, "padding", allowed, padding))
-    return tuple([width for pair in pairs for width in pair])
 
 
 def fixed_pool(
@@ -57,15 +22,8 @@ def fixed_pool(
     exclusive: Any = True,
     divisor_override: Any = None,
 ) -> tuple[Any, ...]:
-    layout = _pool_format(op, data_format)
-    is_same = False
-    if type(padding) is int:
-        padding = () if padding == 0 else integers(op, "padding", padding)
-    elif isinstance(padding, str):
-        is_same = bool(arguments.choice(op, "padding", padding, _SAME_PADDING, upper=True))
-        padding = ()
-    else:
-        padding = _padding_widths(op, padding, layout)
+    layout = format_number(op, data_format)
+    padding, is_same = parsed_padding(op, padding, layout)
     return (
         layout,
         integers(op, "kernel_size", kernel_size),
@@ -81,7 +39,7 @@ def fixed_pool(
 
 
 def adaptive_pool(op: str, output_size: Any, data_format: Any) -> tuple[Any, ...]:
-    layout = _pool_format(op, data_format)
+    layout = format_number(op, data_format)
     sizes = []
     for size in (output_size,) if type(output_size) is int else arguments.items(output_size):
         if size is None:

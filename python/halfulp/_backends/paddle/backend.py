@@ -73,6 +73,10 @@ class _PaddleBackend(Backend):
         return run_described(op, partial(allocate, place), describe, arrays, parameters)
 
     @staticmethod
+    def zeros(shape: Sequence[int], like: Any) -> Any:
+        return paddle.zeros(shape, like.dtype, device=like.place)
+
+    @staticmethod
     def zeros_like(array: Any) -> Any:
         return paddle.zeros_like(array)
 

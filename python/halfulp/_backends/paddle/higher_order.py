@@ -43,6 +43,13 @@ def _absent(op: Op, given_arrays: int) -> list[str]:
     return [name for i, name in enumerate(op.arrays) if not given_arrays >> i & 1]
 
 
+def _add(first: Any, second: Any) -> Any:
+    """On a CPU, Paddle adds in no half dtype. Going by way of float32 gives the same rounding."""
+    if first.dtype not in (paddle.float16, paddle.bfloat16):
+        return first + second
+    return (first.astype("float32") + second.astype("float32")).astype(first.dtype)
+
+
 def backward_of_gradient(
     op: Op, encoded: Sequence[int], given_arrays: int, inputs: Sequence[Any]
 ) -> list[Any]:
@@ -86,5 +93,5 @@ def double_backward(
         terms = second_gradients(Call(PADDLE, kernel, values), given, needed)
         for name, term in zip(kernel.arrays, terms, strict=True):
             if term is not None:
-                totals[name] = totals[name] + term if name in totals else term
+                totals[name] = _add(totals[name], term) if name in totals else term
     return [*[None] * len(roles.arrays), *map(totals.get, [*dys, *saved])]

@@ -88,9 +88,14 @@ def _examples(shapes: Mapping[str, Shape]) -> Iterator[dict[str, list[int]]]:
 
     # The arrays may have to agree with each other.
     common = _broadcast([*shapes.values()])
-    yield filled({axis: abs(common[axis]) for _, axis in unknown})
-    # Some axes may have to be long. If all of them were, the size could overflow.
     axes = sorted({axis for _, axis in unknown})
+    agreed = {axis: abs(common[axis]) for axis in axes}
+    yield filled(agreed)
+    # One axis may have to agree with a different one, as in a matrix product.
+    known = sorted({length for shape in shapes.values() for length in shape if length >= 0})
+    for axis, length in itertools.product(axes, known):
+        yield filled(agreed | {axis: length})
+    # Some axes may have to be long. If all of them were, the size could overflow.
     for power in range(1, 63):
         for start, stop in itertools.combinations(range(len(axes) + 1), 2):
             if power * (stop - start) < 63:

@@ -62,6 +62,10 @@ class _TorchBackend(Backend):
     as_int64 = staticmethod(torch.Tensor.long)
 
     @staticmethod
+    def zeros(shape: Sequence[Any], like: Any) -> Any:
+        return torch.zeros(shape, dtype=like.dtype, device=like.device)
+
+    @staticmethod
     def arange(length: Any, like: Any) -> Any:
         return torch.arange(length, device=like.device)
 

@@ -68,8 +68,8 @@ def batched(sample: Call, size: Any, axes: Mapping[str, int | None]) -> tuple[An
     has_room = _check_one_sample(sample, arrays) < _native.MAX_RANK
     if has_room and (op.batch or op.is_elementwise):
         call = _with_mapped_axis(sample, arrays, size)
-        mapped = [name for name in arrays if axes[name] is not None]
-        results = as_tuple(op.batch(call, mapped) if op.batch else _broadcasting(call))
+        shared = {name: sample.values[name] for name in arrays if axes[name] is None}
+        results = as_tuple(op.batch(call, shared) if op.batch else _broadcasting(call))
         # A gradient that is not wanted is an empty placeholder, which lacks the mapped axis.
         wanted = sample.values.get("wanted", -1)
         return tuple(it if wanted >> i & 1 else it.expand(size, 0) for i, it in enumerate(results))
