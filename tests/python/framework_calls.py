@@ -10,10 +10,14 @@ SHAPE = (2, 5, 9, 8)
 
 
 def typical_calls(shape):
-    """Yields each call's op, its `Typical`, and its arguments other than x."""
+    """Yields each call's op, its `Typical`, and its arguments other than the first array."""
     for op in OPS.values():
         for call in op.typical_calls(np.ones(shape, np.float16)) if op.has_grad_function else ():
-            yield op, call, {name: value for name, value in call.args.items() if name != "x"}
+            yield (
+                op,
+                call,
+                {name: value for name, value in call.args.items() if name != op.arrays[0]},
+            )
 
 
 each_call = pytest.mark.parametrize(

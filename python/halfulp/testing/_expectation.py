@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._oracle.bilinear import ProductSum
 from ._oracle.convert import cast
 from ._oracle.formats import Array, bits_of
 from ._oracle.sums import Sum
@@ -121,6 +122,32 @@ def of_sum(total: Sum) -> Expectation:
             undivided = replace(sizes, term_divisors=1, divisors=1).rounded()
             overflows = undivided * (1 + growth) > FLOAT32_MAX
         return Bound(total.rounded("float64"), error, overflows)
+
+    return Expectation(total.rounded(), derive_bound, is_sum=True)
+
+
+def of_products(total: ProductSum) -> Expectation:
+    """The expectation of a sum of products, with the bound of `of_sum` for its additions.
+
+    A product of two halves is exact in float32, unless it underflows or overflows. A scale costs
+    two more roundings: its own, and that of the multiplication.
+    """
+
+    def derive_bound() -> Bound:
+        roundings: Any = 0
+        size: Any = 0
+        peak: Any = 0
+        for part in total.parts:
+            a, b = (np.nan_to_num(np.abs(as_float64(x)), posinf=0) for x in (part.a, part.b))
+            terms = part.multiply(as_float64(np.sign(a)), as_float64(np.sign(b)))
+            roundings = roundings + terms + 2 * (part.scale != 1)
+            unscaled = part.multiply(a, b)
+            size = size + unscaled * abs(part.scale)
+            peak = peak + unscaled * max(abs(part.scale), 1)
+        growth = roundings * FLOAT32_UNIT / (1 - roundings * FLOAT32_UNIT)
+        largest_scale = max(1, *(abs(part.scale) for part in total.parts))
+        error = growth * size + roundings * FLOAT32_TINY * largest_scale
+        return Bound(total.rounded("float64"), error, peak * (1 + growth) > FLOAT32_MAX)
 
     return Expectation(total.rounded(), derive_bound, is_sum=True)
 

@@ -46,6 +46,9 @@ class Kernel:
                 with callers_mode():
                     parts = _parts(self._call(case, views, wanted))
                 may_be_none = case.grad_out is not None
+                # An optional array that the case leaves out may still have its place in a tuple.
+                while may_be_none and len(parts) > len(case.inputs) and parts[-1] is None:
+                    parts = parts[:-1]
                 outputs = [None if it is None and may_be_none else self._fetch(it) for it in parts]
                 after = [self.framework.fetch(buffer) for buffer in buffers]
         except (NotImplementedError, ContractError):

@@ -72,6 +72,7 @@ _KINDS = {
     # Long sums have a kind of their own, or they would dominate the share of ordinary misroundings.
     "long": _Kind(_normal, "a long sum of standard normal values"),
     "ones": _Kind(lambda rng, size, fmt: np.ones(size), "all ones"),
+    "signs": _Kind(lambda rng, size, fmt: _signs(rng, size), "ones of either sign"),
     "wide": _Kind(_wide, "values of every exponent"),
     "ties": _Kind(_ties, "tied values"),
     "cancelling": _Kind(_cancelling, "large values that cancel"),

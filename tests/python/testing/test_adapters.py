@@ -87,6 +87,6 @@ def test_onnxruntime_indices_count_within_a_channel():
 
 def test_bad_argument():
     with pytest.raises(ValueError, match="op must be one of"):
-        from_torch("conv2d")
+        from_torch("fft")
     with pytest.raises(TypeError, match="fn must be callable"):
         from_torch("pad", "pad")

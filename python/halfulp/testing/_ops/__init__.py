@@ -6,6 +6,7 @@ from .convert import Cast, Eye
 from .movers import Frame, MaskedSelect, Pad
 from .pointwise import POINTWISE
 from .pooling import POOLS
+from .products import PRODUCTS
 
 # The audit lists the ops in this order.
 OPS: dict[str, Op] = {
@@ -20,5 +21,6 @@ OPS: dict[str, Op] = {
         AllClose(),
         Eye(),
         Cast(),
+        *PRODUCTS,
     )
 }

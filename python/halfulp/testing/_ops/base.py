@@ -100,6 +100,8 @@ class Op(ABC):
     # Whether PyTorch returns a view, which the benchmark then copies so that both do the same work.
     torch_gives_view = False
     workloads: Sequence[Workload] = ()
+    # The part of the benchmark that has those workloads. Each part has its own rivals and summary.
+    family = "memory"
 
     def __init__(self, name: str, exact: Function, exact_grad: Any = None) -> None:
         self.name, self.exact, self.exact_grad = name, exact, exact_grad

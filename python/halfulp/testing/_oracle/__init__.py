@@ -6,7 +6,8 @@ functions. They share no code with the kernels, argument handling included, so t
 cannot hide in both.
 
 Where arithmetic leaves bits open, they follow halfulp's documented rules: a computed NaN is the
-positive quiet one, a sum that is exactly zero is +0, and any other result keeps its sign.
+positive quiet one, a sum that is exactly zero is +0, and any other result keeps its sign. Every
+zero from a matrix product or a convolution is +0.
 """
 
 from collections.abc import Callable

@@ -53,19 +53,21 @@ class Sum:
 
 
 class SumOp(Generic[P]):
-    """Turns a function that describes a `Sum` into the op that returns it, rounded.
+    """Turns a function that describes a `Sum` or a `ProductSum` into the op that rounds it.
 
-    A tuple of sums, as for the gradients of several arrays, gives a tuple. The harness calls
-    `describe` to derive an error bound from the terms.
+    A tuple of sums, as for the gradients of several arrays, gives a tuple, in which None stays
+    None. The harness calls `describe` to derive an error bound from the terms.
     """
 
-    def __init__(self, describe: Callable[P, Sum | tuple[Sum, ...]]) -> None:
+    def __init__(self, describe: Callable[P, Any]) -> None:
         self.describe = describe
         functools.update_wrapper(self, describe)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         sums = self.describe(*args, **kwargs)
-        return tuple(it.rounded() for it in sums) if isinstance(sums, tuple) else sums.rounded()
+        if isinstance(sums, tuple):
+            return tuple(it and it.rounded() for it in sums)
+        return sums.rounded()
 
 
 def scatter_add(terms: Array, targets: Array, shape: tuple[int, ...]) -> Array:
