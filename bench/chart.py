@@ -19,7 +19,7 @@ PANELS = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", type=Path, default=Path("build/bench.json"))
-    results = json.loads(parser.parse_args().json.read_text())["results"]
+    results = json.loads(parser.parse_args().json.read_text())["memory"]
     names = list(dict.fromkeys(result["name"] for result in results))
     figure = Figure(figsize=(9, 6), dpi=110, layout="constrained")
     for axes, (title, over, under, ticks) in zip(

@@ -62,6 +62,8 @@ class Problem:
         ]
         if self.dy is None:
             return partial(op, *inputs)
+        if self.row.direction == "both":
+            return lambda: (y := op(*inputs), *torch.autograd.grad(y, inputs, self.dy))
         y, leaves = first(op(*inputs)), [x for x in inputs if x.requires_grad]
         backward = partial(torch.autograd.grad, y, leaves, self.dy, retain_graph=True)
         return backward if len(leaves) > 1 else lambda: backward()[0]

@@ -18,6 +18,7 @@ import torch
 
 from halfulp.testing._ops.convert import Cast
 from halfulp.testing._ops.pooling.base import Pool
+from halfulp.testing._oracle.conv import Convolution
 from rows import Row
 
 PACKAGES = ("onednn=3.13.*=omp*", "libstdcxx")
@@ -46,6 +47,13 @@ class _Windows(Structure):
     )
 
 
+class _Taps(Structure):
+    _fields_ = (
+        ("is_transposed", c_int64),
+        *((name, _Sizes) for name in ("stride", "gaps", "before", "after")),
+    )
+
+
 def set_up() -> None:
     """Installs oneDNN, and starts this program anew on the newer C++ runtime that it needs."""
     if not ROOT.exists():
@@ -63,7 +71,8 @@ def _library() -> ctypes.CDLL:
     linker = [f"-L{ROOT}/lib", f"-Wl,-rpath,{ROOT}/lib", "-ldnnl"]
     subprocess.run([*compiler, source, "-o", built, *linker], check=True)
     library = ctypes.CDLL(str(built))
-    library.make_pooling.restype = library.make_cast.restype = c_void_p
+    for primitive in ("pooling", "cast", "matmul", "convolution"):
+        getattr(library, f"make_{primitive}").restype = c_void_p
     library.implementation_of.restype = ctypes.c_char_p
     library.version.restype = POINTER(ctypes.c_int * 3)
     return library
@@ -134,3 +143,27 @@ def job_for(row: Row, x: torch.Tensor, y: torch.Tensor, dy: torch.Tensor | None)
     elif windows := _windows(row, list(x.shape[2:]), list(y.shape[2:])):
         handle = _library().make_pooling(byref(windows), *map(_array, (x, y, dy, dx)))
     return Job(handle, x, y, dy, dx) if handle else None
+
+
+def matmul_job(*tensors: torch.Tensor | None) -> Job | None:
+    """Takes a, b, the bias or None, and y, all of one rank."""
+    handle = _library().make_matmul(*map(_array, tensors))
+    return Job(handle, *tensors) if handle else None
+
+
+def convolution_job(step: int, geometry: Convolution, *tensors: torch.Tensor | None) -> Job | None:
+    """Takes x, the weight, the bias or None, and y. `step` is a `Pass` of onednn.cc."""
+    x, weight, bias, y = tensors
+    weight = weight.unflatten(0, (geometry.groups, -1))
+    weight = weight.transpose(1, 2) if geometry.is_transposed else weight
+    axes, more = geometry.axes, geometry.output_padding or [0] * len(geometry.axes)
+    sizes = (
+        [axis.stride for axis in axes],
+        [axis.dilation - 1 for axis in axes],
+        [axis.padding[0] for axis in axes],
+        [axis.padding[1] - extra for axis, extra in zip(axes, more, strict=True)],
+    )
+    taps = _Taps(geometry.is_transposed, *map(_sizes, sizes))
+    arrays = (x, weight if geometry.groups > 1 else weight[0], bias, y)
+    handle = _library().make_convolution(step, byref(taps), *map(_array, arrays))
+    return Job(handle, *tensors) if handle else None

@@ -1,6 +1,7 @@
 """The benchmark's rows: each workload in both dtypes, both directions and its layouts.
 
-The named workloads come from the ops' entries in `halfulp.testing`. A workload has these keys:
+The named workloads come from the ops' entries in `halfulp.testing`. `products/rows.py` describes
+those of the matrix products and convolutions. Any other workload has these keys:
 
     name, op, args  what the row is called, and the op with its arguments other than arrays
     shape, data     the shape of x, and its values: "normal", "relu" or "positive"
@@ -74,7 +75,8 @@ class Row:
     workload: Workload
     dtype: str
     layout: str  # "first" or "last": where the channels are in memory.
-    direction: str  # "forward", "backward", or "training": forward, with a gradient needed.
+    # "forward", "backward", "both" in turn, or "training": forward, with a gradient needed.
+    direction: str
 
     @property
     def op(self) -> str:
@@ -131,5 +133,6 @@ def rows_of(workloads: list[Workload]) -> Iterator[Row]:
                     yield from (Row(workload, dtype, layout, direction) for dtype in DTYPES)
 
 
-def named_workloads() -> list[Workload]:
-    return [{"op": op.name, **workload} for op in OPS.values() for workload in op.workloads]
+def named_workloads(family: str = "memory") -> list[Workload]:
+    entries = [op for op in OPS.values() if op.family == family]
+    return [{"op": op.name, **workload} for op in entries for workload in op.workloads]

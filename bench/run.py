@@ -1,9 +1,11 @@
-"""Times halfulp against its rivals and a plain copy. `make bench` runs this."""
+"""Times halfulp against its rivals and the processor's limits. `make bench` runs this."""
 
 import argparse
 import json
+import os
 import platform
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,11 @@ import torch
 
 import halfulp
 import onednn
-from contenders import CONTENDERS, Problem, with_halfulp
-from rows import named_workloads, rows_of
-from summary import print_summary
-from sweep import random_workloads
+from contenders import with_halfulp
+from families import FAMILIES, Family
+from products.summary import AVX2_ONLY
+from summary import Result
 from timing import interleaved
-from verify import verify
 
 
 def uses_onednn(rivals: list[str]) -> bool:
@@ -37,44 +38,76 @@ def machine(rivals: list[str]) -> dict[str, Any]:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", nargs="+", choices=CONTENDERS, default=["pytorch", "copy"])
-    parser.add_argument("--sweep", type=int, metavar="N", help="run N random workloads instead")
-    parser.add_argument("--seed", type=int, default=0, help="picks the random workloads")
-    parser.add_argument("--only", default="", help="a regular expression that selects rows")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--no-check", action="store_true", help="skip the check of the results")
-    parser.add_argument("--json", type=Path, default=Path("build/bench.json"))
-    return parser.parse_args()
+    rivals = {name: None for it in FAMILIES.values() for name in (*it.choices, *it.contenders)}
+    add = parser.add_argument
+    add("--family", choices=FAMILIES, help="by default, each one that has all the rivals")
+    add("--against", nargs="+", choices=rivals, default=["default"])
+    add("--sweep", type=int, metavar="N", help="run N random workloads instead")
+    add("--seed", type=int, default=0, help="picks the random workloads")
+    add("--only", default="", help="a regular expression that selects rows")
+    add("--rounds", type=int, default=5)
+    add("--no-check", action="store_true", help="skip the check of the results")
+    add(
+        "--quick",
+        action="store_true",
+        help="the products against float32, in few rounds, unchecked",
+    )
+    add("--avx2", action="store_true", help="hold every contender to AVX2")
+    add("--json", type=Path, default=Path("build/bench.json"))
+    if parser.parse_args().quick:
+        parser.set_defaults(against=["quick"], rounds=3, no_check=True, only="^(?!square_2048)")
+    options = parser.parse_args()
+    options.rivals = {
+        name: found
+        for name, family in FAMILIES.items()
+        if options.family in (None, name) and (found := family.rivals(options.against))
+    }
+    if not options.rivals:
+        parser.error(f"no chosen family has all these rivals: {', '.join(options.against)}")
+    return options
+
+
+def run_family(family: Family, rivals: list[str], options: argparse.Namespace) -> list[Result]:
+    workloads = family.workloads
+    if options.sweep:
+        workloads = list(family.random_workloads(options.seed, options.sweep))
+    rows = [row for row in family.rows_of(workloads) if re.search(options.only, str(row))]
+    if not rows:
+        return []
+    names = ["halfulp", *rivals]
+    print(
+        "\n" + "".join(f"{name:>11}" for name in names), f" milliseconds, and halfulp/{rivals[0]}"
+    )
+    results = []
+    for row in rows:
+        problem = family.problem(row)
+        if not options.no_check:
+            family.verify(problem)
+        calls = {"halfulp": with_halfulp(problem)}
+        calls |= {name: call for name in rivals if (call := family.contenders[name](problem))}
+        seconds = interleaved(calls, options.rounds)
+        results.append({**row.key, **family.facts(row), "seconds": seconds})
+        cells = [
+            f"{1e3 * seconds[name]:11.3f}" if name in calls else f"{'-':>11}" for name in names
+        ]
+        ratio = f"{seconds['halfulp'] / seconds[rivals[0]]:.2f}" if rivals[0] in calls else "-"
+        print("".join(cells), f"{ratio:>6} ", row, flush=True)
+    family.print_summary(results, rivals)
+    return results
 
 
 def main() -> None:
     options = parse_options()
+    if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | AVX2_ONLY)
     if uses_onednn(options.against):
         onednn.set_up()
-    workloads = (
-        list(random_workloads(options.seed, options.sweep)) if options.sweep else named_workloads()
-    )
-    names = ["halfulp", *options.against]
-    print(machine(names))
-    print("".join(f"{name:>11}" for name in names), " milliseconds")
-    results = []
-    for row in rows_of(workloads):
-        if not re.search(options.only, str(row)):
-            continue
-        problem = Problem.of(row)
-        if not options.no_check:
-            verify(problem)
-        calls = {"halfulp": with_halfulp(problem)}
-        calls |= {name: call for name in options.against if (call := CONTENDERS[name](problem))}
-        seconds = interleaved(calls, options.rounds)
-        results.append({**row.key, "seconds": seconds})
-        cells = (
-            f"{1e3 * seconds[name]:11.3f}" if name in seconds else f"{'-':>11}" for name in names
-        )
-        print("".join(cells), "", row, flush=True)
-    print_summary(results, options.against)
+    document: dict[str, Any] = {"machine": machine(options.against)}
+    print(document["machine"])
+    for name, rivals in options.rivals.items():
+        document[name] = run_family(FAMILIES[name], rivals, options)
     options.json.parent.mkdir(parents=True, exist_ok=True)
-    options.json.write_text(json.dumps({"machine": machine(names), "results": results}, indent=1))
+    options.json.write_text(json.dumps(document, indent=1))
 
 
 if __name__ == "__main__":

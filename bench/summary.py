@@ -22,9 +22,9 @@ def speed_ups(results: list[Result], *rivals: str) -> list[tuple[float, Result]]
     return sorted(ratios, key=lambda pair: pair[0])
 
 
-def _print_ratios(title: str, ratios: list[tuple[float, Result]], with_losses: bool) -> None:
+def print_ratios(title: str, ratios: list[tuple[float, Result]], with_losses: bool) -> None:
     print(f"\n{title}" if ratios else f"\n{title}: no row is offered")
-    for dtype in (*DTYPES, "all"):
+    for dtype in (*DTYPES, "float32", "all"):
         if mine := [ratio for ratio, result in ratios if dtype in (result["dtype"], "all")]:
             mean = statistics.geometric_mean(mine)
             print(f"  {dtype:9} {mean:6.2f} in the geometric mean of {len(mine)} rows")
@@ -39,9 +39,9 @@ def print_summary(results: list[Result], rivals: list[str]) -> None:
         ratios = speed_ups(results, rival)
         if rival == "copy":
             inverses = [(1 / ratio, result) for ratio, result in reversed(ratios)]
-            _print_ratios("halfulp's time over a copy's", inverses, with_losses=False)
+            print_ratios("halfulp's time over a copy's", inverses, with_losses=False)
         else:
-            _print_ratios(f"{rival}'s time over halfulp's", ratios, rival not in FILLERS)
+            print_ratios(f"{rival}'s time over halfulp's", ratios, rival not in FILLERS)
     if {"float32", "compile"} <= {*rivals}:
         ratios = speed_ups(results, "float32", "compile")
-        _print_ratios("the better of float32 and compile, over halfulp", ratios, with_losses=True)
+        print_ratios("the better of float32 and compile, over halfulp", ratios, with_losses=True)

@@ -8,6 +8,8 @@ from typing import Any
 
 # Each turn lasts at least this long, if one call does not already.
 TURN_SECONDS = 0.004
+# A call that takes longer than this is not warmed up further.
+SLOW_SECONDS = 0.5
 
 
 def _seconds(call: Callable[[], Any], repeats: int) -> float:
@@ -26,7 +28,7 @@ def _warm_up(call: Callable[[], Any]) -> float:
         has_grown = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults >= 16
         quiet_calls = 0 if has_grown else quiet_calls + 1
         # glibc hands out several blocks in turn, so one quiet call proves little.
-        if quiet_calls >= 6 or quiet_calls * seconds > 5 * TURN_SECONDS:
+        if quiet_calls >= 6 or quiet_calls * seconds > 5 * TURN_SECONDS or seconds > SLOW_SECONDS:
             break
     return seconds
 
@@ -34,9 +36,13 @@ def _warm_up(call: Callable[[], Any]) -> float:
 def interleaved(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
     """The median over the rounds of each call's time in seconds."""
     estimates = {name: _warm_up(call) for name, call in calls.items()}
-    samples: dict[str, list[float]] = {name: [] for name in calls}
+    # A slow rival that is also far behind the first contender is timed by that one call.
+    far_behind = max(SLOW_SECONDS, 5 * next(iter(estimates.values())))
+    slow = {name for name, seconds in estimates.items() if seconds > far_behind}
+    samples = {name: [estimates[name]] if name in slow else [] for name in calls}
     for _ in range(rounds):
-        for name, call in calls.items():
+        for name in (name for name in calls if name not in slow):
+            call = calls[name]
             # A short call would otherwise be timed on what its rival left in the caches.
             if estimates[name] < 5 * TURN_SECONDS:
                 estimates[name] = _seconds(call, 1)

@@ -20,12 +20,12 @@ def to_numpy(value: Any) -> Array:
     return np.asarray(value.detach() if isinstance(value, torch.Tensor) else value)
 
 
-def _results(problem: Problem) -> list[Array]:
+def results_of(problem: Problem) -> list[Array]:
     result = with_halfulp(problem)()
     return [to_numpy(part) for part in (result if isinstance(result, tuple) else [result])]
 
 
-def _require_same(got: Array, expected: Array, problem: Problem, judge: str) -> None:
+def require_same(got: Array, expected: Array, problem: Problem, judge: str) -> None:
     bits = f"u{got.itemsize}"
     if got.dtype != expected.dtype or not np.array_equal(got.view(bits), expected.view(bits)):
         raise SystemExit(f"{problem.row}: halfulp's result differs from {judge}")
@@ -33,13 +33,13 @@ def _require_same(got: Array, expected: Array, problem: Problem, judge: str) -> 
 
 def verify(problem: Problem) -> None:
     """Compares the whole result with the scalar target's, and parts of it with the oracle's."""
-    got = _results(problem)
+    got = results_of(problem)
     target = halfulp.cpu_target()
     _native.set_cpu_target("scalar")
-    baseline = _results(problem)
+    baseline = results_of(problem)
     _native.set_cpu_target(target)
     for pair in zip(got, baseline, strict=True):
-        _require_same(*pair, problem, "the scalar target's")
+        require_same(*pair, problem, "the scalar target's")
 
     entry, args = problem.row.entry, problem.row.args
     for parts, in_x, in_y in entry.independent_parts(list(map(to_numpy, problem.inputs))):
@@ -48,4 +48,4 @@ def verify(problem: Problem) -> None:
         else:
             dy = to_numpy(problem.dy)[in_y]
             place, expected = in_x, entry.call_gradient(entry.exact_grad, dy, parts, args)
-        _require_same(got[0][place], np.asarray(first(expected)), problem, "the oracle's")
+        require_same(got[0][place], np.asarray(first(expected)), problem, "the oracle's")

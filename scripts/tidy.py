@@ -63,7 +63,7 @@ def loose_entries(build: Path) -> list[dict[str, str]]:
             "file": str(source),
             "command": f"c++ {flags} -o {source.name}.o -c {source}",
         }
-        for source in [*ROOT.glob("bench/*.cc"), *ROOT.glob("tests/python/*.cc")]
+        for source in [*ROOT.glob("bench/**/*.cc"), *ROOT.glob("tests/python/*.cc")]
     ]
 
 

@@ -1,0 +1,1 @@
+"""The part of the benchmark for matrix products and convolutions."""
