@@ -1,9 +1,11 @@
 """How the named workloads scale, in bfloat16: to ten times the size, and from one thread to two."""
 
+import argparse
 import ctypes
 import dataclasses
 import re
 import statistics
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from typing import Any
 import torch
 
 from contenders import Call, Problem, plain_copy, with_halfulp
+from products.rows import ProductRow
+from products.rows import rows_of as product_rows
 from rows import channels_last, named_workloads, rows_of
 from timing import interleaved
 
@@ -41,7 +45,8 @@ def extra_memory(call: Call) -> int:
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _resident_bytes("VmRSS")
     result = call()
-    return _resident_bytes("VmHWM") - before - getattr(result, "nbytes", 0)
+    results = result if isinstance(result, tuple) else [result]
+    return _resident_bytes("VmHWM") - before - sum(getattr(it, "nbytes", 0) for it in results)
 
 
 def on_one_thread(call: Call) -> Any:
@@ -70,21 +75,65 @@ def measure(problem: Problem) -> dict[str, float]:
     }
 
 
-def main() -> None:
-    print("growth: the time for each element at ten times the size, over that at the usual size")
+def enlarged_product(row: ProductRow) -> ProductRow:
+    """With more rows or a larger batch. A decoding row stays one, and gets more columns."""
+    label = "n" if row.has_one_row else row.labels[1][0]
+    shapes = [
+        [
+            length * (FACTOR if axis == label else 1)
+            for axis, length in zip(axes, shape, strict=True)
+        ]
+        for axes, shape in zip(row.labels[1:], row.shapes, strict=False)
+    ]
+    return dataclasses.replace(row, workload=row.workload | {"shapes": shapes})
+
+
+def measure_product(row: ProductRow) -> dict[str, float]:
+    small, large = (with_halfulp(it.problem()) for it in (row, enlarged_product(row)))
+    # Scratch memory that a thread keeps would not show in a later call.
+    extra = {"extra MiB": max(extra_memory(small), 0) / 2**20}
+    extra["extra MiB at ten times"] = max(extra_memory(large), 0) / 2**20
+    calls = {"large": large, "small": small, "one thread": partial(on_one_thread, small)}
+    seconds = interleaved(calls, rounds=3)
+    return {
+        "growth": seconds["large"] / seconds["small"] / FACTOR,
+        "threads' gain": seconds["one thread"] / seconds["small"],
+        **extra,
+    }
+
+
+def report(
+    rows: Iterable[Any], only: str, figures: Callable[[Any], dict[str, float]]
+) -> list[dict[str, float]]:
     results = []
-    for row in rows_of(named_workloads()):
-        if row.dtype == "bfloat16":
-            results.append(measure(Problem.of(row)))
-            print(*(f"{name} {value:5.2f} " for name, value in results[-1].items()), row)
+    for row in rows:
+        if row.dtype == "bfloat16" and re.search(only, str(row)):
+            results.append(figures(row))
+            print(
+                *(f"{name} {value:5.2f} " for name, value in results[-1].items()), row, flush=True
+            )
     print()
-    for name in results[0]:
+    for name in results[0] if results else ():
         values = [result[name] for result in results]
-        mean = (statistics.mean if "%" in name else statistics.geometric_mean)(values)
+        mean = (statistics.mean if "extra" in name else statistics.geometric_mean)(values)
         print(f"{name}: {mean:.2f} in the mean, from {min(values):.2f} to {max(values):.2f}")
-    relative = [result["growth"] / result["the copy's"] for result in results]
-    print(f"growth over the copy's: above 1 in {sum(r > 1 for r in relative)} of {len(relative)}")
-    print(f"rows, and at most {max(relative):.2f}")
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--family", choices=["memory", "products"], help="by default, both")
+    parser.add_argument("--only", default="", help="a regular expression that selects rows")
+    options = parser.parse_args()
+    print("growth: the time for each element at ten times the size, over that at the usual size")
+    if options.family != "products":
+        rows = rows_of(named_workloads())
+        results = report(rows, options.only, lambda row: measure(Problem.of(row)))
+        if relative := [result["growth"] / result["the copy's"] for result in results]:
+            above = f"above 1 in {sum(r > 1 for r in relative)} of {len(relative)} rows"
+            print(f"growth over the copy's: {above}, and at most {max(relative):.2f}\n")
+    if options.family != "memory":
+        report(product_rows(named_workloads("products")), options.only, measure_product)
 
 
 if __name__ == "__main__":
