@@ -6,6 +6,7 @@ import dataclasses
 import re
 import statistics
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -88,11 +89,15 @@ def enlarged_product(row: ProductRow) -> ProductRow:
     return dataclasses.replace(row, workload=row.workload | {"shapes": shapes})
 
 
+def extra_mebibytes(call: Call) -> float:
+    """The call runs on new threads, since the old ones may have kept their scratch memory."""
+    with ThreadPoolExecutor(1) as pool:
+        return max(pool.submit(extra_memory, call).result(), 0) / 2**20
+
+
 def measure_product(row: ProductRow) -> dict[str, float]:
     small, large = (with_halfulp(it.problem()) for it in (row, enlarged_product(row)))
-    # Scratch memory that a thread keeps would not show in a later call.
-    extra = {"extra MiB": max(extra_memory(small), 0) / 2**20}
-    extra["extra MiB at ten times"] = max(extra_memory(large), 0) / 2**20
+    extra = {"extra MiB": extra_mebibytes(small), "extra MiB at ten times": extra_mebibytes(large)}
     calls = {"large": large, "small": small, "one thread": partial(on_one_thread, small)}
     seconds = interleaved(calls, rounds=3)
     return {

@@ -32,7 +32,7 @@ def digest(seed):
             results = list(result) if isinstance(result, tuple) else [np.asarray(result)]
             if op.has_grad_function:
                 dx = op.gradient_in(halfulp)(results[0], **op.gradient_args(call.args))
-                results += dx if isinstance(dx, tuple) else [dx]
+                results += [it for it in dx if it is not None] if isinstance(dx, tuple) else [dx]
             for result in results:
                 hashed.update(result.tobytes())
     return hashed.hexdigest()

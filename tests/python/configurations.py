@@ -64,3 +64,33 @@ def random_frame(rng, most_elements):
     length = int(rng.integers(1, min(shape[axis], 150) + 1))
     hop = int(rng.integers(length // 12 + 1, rng.choice([length // 3 + 2, 2 * length + 1])))
     return "frame", tuple(shape), {"frame_length": length, "hop_length": hop, "axis": axis}
+
+
+def random_conv(rng, most_terms):
+    """Gives the shapes of all the arrays in place of x's. The call is always valid."""
+    rank, is_transposed = int(rng.integers(1, 4)), rng.random() < 0.4
+    groups, batch, inputs, outputs, *lengths = random_shape(rng, rank + 4, most_terms // 3**rank)
+    if rng.random() < 0.3:
+        groups, inputs, outputs = groups * inputs, 1, min(outputs, int(rng.choice([1, 1, 2])))
+    elif rng.random() < 0.6:
+        groups, inputs = 1, groups * inputs
+    kernel, stride = _each(rng, rank, [1, 2, 3, 3, 4, 5]), _each(rng, rank, [1, 1, 1, 2, 2, 3])
+    dilation = _each(rng, rank, [1, 2, 3] if rng.random() < 0.3 else [1])
+    args = {"stride": stride, "dilation": dilation, "groups": groups, "padding": []}
+    for length, k, s, d in zip(lengths, kernel, stride, dilation, strict=True):
+        reach = d * (k - 1)
+        before, after = rng.integers(reach + 2, size=2).tolist()
+        if is_transposed:
+            room = (length - 1) * s + reach
+            args["padding"] += [min(before, room), min(after, max(room - before, 0))]
+            args.setdefault("output_padding", []).append(int(rng.integers(max(s, d))))
+        else:
+            args["padding"] += [before, max(after, reach + 1 - length - before)]
+    if not is_transposed and rng.random() < 0.15:
+        args["padding"] = "SAME"
+    last = bool(rng.integers(2))
+    x = [batch, *lengths, groups * inputs] if last else [batch, groups * inputs, *lengths]
+    weight = [groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]
+    shapes = [x[1:] if rng.random() < 0.1 else x, weight + kernel, [groups * outputs]]
+    op = f"conv{'_transpose' * is_transposed}{rank}d"
+    return op, shapes[: rng.integers(2, 4)], args | {"data_format": FORMATS[rank][last]}

@@ -42,6 +42,9 @@ def assert_same_bits(got, expected, context=""):
         for pair in zip(got, expected, strict=True):
             assert_same_bits(*pair, context)
         return
+    if expected is None:
+        assert got is None, context
+        return
     got, expected = np.asarray(got), np.asarray(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape), context
     if not np.array_equal(bits(got), bits(expected)):
@@ -62,3 +65,10 @@ def assert_exact(op, *args, **kwargs):
             got = attrgetter(op)(halfulp)(*args, **kwargs)
         assert_same_bits(got, expected, f"{op}{shown} {kwargs} on {target} with {threads} threads")
     return expected
+
+
+def slow_results(op, *args, target=None, **kwargs):
+    with running_on(target or halfulp.cpu_target()):
+        before = _native.slow_path_counts()
+        attrgetter(op)(halfulp)(*args, **kwargs)
+        return {path: count - before[path] for path, count in _native.slow_path_counts().items()}

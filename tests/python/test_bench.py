@@ -1,11 +1,17 @@
 """Every row of the benchmark, shrunk: its checks pass, and its rivals are given the same job."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 import cudnn_pooling
+import products.rows
 import run_cuda
 from contenders import Problem, first, halfulp_op, through_float32, with_halfulp
+from families import FAMILIES
+from products.contenders import with_pytorch
+from products.data import DATA
 from rows import named_workloads, rows_of
 from verify import verify
 
@@ -58,3 +64,46 @@ def test_cudnn_is_given_the_same_windows():
         if cudnn_pooling.is_pooling(row) and row.workload["name"] != "pspnet_avg":
             (x,) = row.inputs()
             assert cudnn_pooling.output_shape(row, x) == halfulp_op(row)(x).shape
+
+
+PRODUCTS = FAMILIES["products"]
+
+
+def small_product(workload):
+    """Each length is cut in one way wherever it stands, so that the shapes still fit."""
+    groups = min(workload["args"].get("groups", 1), 18)
+    args = workload["args"] | ({"groups": groups} if groups > 1 else {})
+    shapes = [[min(length, 18) for length in shape] for shape in workload["shapes"]]
+    return workload | {"shapes": shapes, "args": args}
+
+
+PRODUCT_ROWS = [
+    row
+    for row in products.rows.rows_of(list(map(small_product, PRODUCTS.workloads)))
+    if row.dtype == "bfloat16" and row.direction == row.workload["directions"][-1]
+]
+
+
+@pytest.mark.parametrize("row", PRODUCT_ROWS, ids=str)
+def test_halfulp_and_pytorch_compute_the_same_product(row):
+    problem = row.problem()
+    PRODUCTS.verify(problem)
+    wide = replace(row, dtype="float64").problem()
+    torch.testing.assert_close(with_halfulp(wide)(), with_pytorch(problem, "float64")())
+
+
+@pytest.mark.parametrize("wrong", range(4))
+def test_any_wrong_output_of_a_product_stops_the_benchmark(wrong, monkeypatch):
+    problem = next(row for row in PRODUCT_ROWS if "whisper" in str(row)).problem()
+    outputs = [-it if i == wrong else it for i, it in enumerate(with_halfulp(problem)())]
+    monkeypatch.setattr("verify.with_halfulp", lambda problem: lambda: tuple(outputs))
+    with pytest.raises(SystemExit, match="differs from the oracle's"):
+        PRODUCTS.verify(problem)
+
+
+def test_the_products_that_are_built_to_cancel_do():
+    for row in PRODUCT_ROWS:
+        if not row.is_convolution:
+            problem = row.problem(DATA["cancelling"](row, row.normal_values()))
+            assert all(x.count_nonzero() > x.numel() / 2 for x in problem.inputs[:2])
+            assert not any(it.any() for it in with_halfulp(problem)()[:3]), row

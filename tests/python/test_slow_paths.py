@@ -6,17 +6,9 @@ import numpy as np
 import pytest
 
 import halfulp
-from exactness import assert_exact, assert_same_bits, running_on
-from halfulp import _native
+from exactness import assert_exact, assert_same_bits, running_on, slow_results
 from halfulp.testing import _oracle as oracle
 from samples import BFLOAT16, FLOAT16, each_half, every_value, hurtful
-
-
-def slow_results(op, *args, target=None, **kwargs):
-    with running_on(target or halfulp.cpu_target()):
-        before = _native.slow_path_counts()
-        attrgetter(op)(halfulp)(*args, **kwargs)
-        return {path: count - before[path] for path, count in _native.slow_path_counts().items()}
 
 
 def row(values, dtype, repeats=1):

@@ -49,7 +49,12 @@ SLOW_TO_COMPILE = [
     "isclose",
     "allclose",
     "eye",
+    "matmul",
+    "linear",
+    "conv2d",
+    "conv_transpose2d",
 ]
+SLOW_IN_ONNXRUNTIME = ["matmul", "linear", "conv2d", "conv_transpose2d"]
 
 
 @pytest.mark.parametrize(
@@ -59,11 +64,19 @@ SLOW_TO_COMPILE = [
 def test_jax(op):
     pytest.importorskip("jax", reason="JAX is not installed")
     kernel = from_jax(op) if takes_a_dtype(op) else through_float32(from_jax(op), astype)
-    report = assert_correct(op, kernel, dtype="float16", level="fp32", framework="jax")
+    # In any dtype, an infinite dy in one group gives the other groups' weights a NaN gradient.
+    only = {"groups": [1]} if op == "conv2d" else None
+    report = assert_correct(op, kernel, dtype="float16", level="fp32", framework="jax", only=only)
     assert report.backward is None or report.backward.cases > 0
 
 
-@pytest.mark.parametrize("op", ["avg_pool2d", "adaptive_avg_pool1d", "pad", "masked_select", "eye"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        *("avg_pool2d", "adaptive_avg_pool1d", "pad", "masked_select", "eye", "addmm"),
+        *(pytest.param(op, marks=pytest.mark.full) for op in SLOW_IN_ONNXRUNTIME),
+    ],
+)
 def test_onnxruntime(op):
     pytest.importorskip("onnxruntime", reason="ONNX Runtime is not installed")
     options = {"dtype": "float16", "level": "fp32", "framework": "numpy", "layout": "strided"}

@@ -1,5 +1,7 @@
 """`matmul`, `linear` and `addmm`, and their gradients."""
 
+import math
+
 import numpy as np
 
 from .bilinear import Product, ProductSum, linear_map, require_one_dtype
@@ -7,6 +9,13 @@ from .formats import Array
 from .sums import SumOp, check_grad_out
 
 Shape = tuple[int, ...]
+
+
+def _as_float64(number: float) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
 
 
 def _matmul_shape(a: Array, b: Array) -> Shape:
@@ -89,7 +98,7 @@ def linear_grad(
 
 @SumOp
 def addmm(x: Array, a: Array, b: Array, *, beta: float = 1, alpha: float = 1) -> ProductSum:
-    return _product(a, b, x, float(beta), float(alpha))
+    return _product(a, b, x, _as_float64(beta), _as_float64(alpha))
 
 
 @SumOp
@@ -97,4 +106,6 @@ def addmm_grad(
     grad_out: Array, x: Array, a: Array, b: Array, *, beta: float = 1, alpha: float = 1
 ) -> tuple[ProductSum, ...]:
     addmm.describe(x, a, b)  # This checks the arguments.
-    return _addend_grad(grad_out, x, float(beta)), *_operand_grads(grad_out, a, b, float(alpha))
+    return _addend_grad(grad_out, x, _as_float64(beta)), *_operand_grads(
+        grad_out, a, b, _as_float64(alpha)
+    )
