@@ -38,8 +38,8 @@ class Gradient(NamedTuple):
 class Aten(NamedTuple):
     """An op of PyTorch's that the drop-in replaces, with its in-place and `out=` forms.
 
-    `rule` names the function in python/bindings/torch/rules.cc that translates its arguments, and
-    that function gets `constants`. The default suits an elementwise op of the same signature,
+    `rule` names the function in python/bindings/torch/rules_*.cc that translates its arguments,
+    and that function gets `constants`. The default suits an elementwise op of the same signature,
     and passes on a call whose arrays differ in dtype.
     """
 
@@ -85,6 +85,8 @@ class Op:
         waits_for_device: The kernel reads a value from the GPU, so no CUDA graph can hold it.
         is_predicate: The result is one bool, which the public function returns as Python's.
         replaces: What the PyTorch drop-in sends to this op.
+        is_reproducible_only: The drop-in takes the op only with `reproducible=True`.
+        is_exact_in_float32: With `reproducible=True`, the drop-in takes float32 too.
         kernels: The address of each kernel by name, for an op that is built outside halfulp.
     """
 
@@ -107,6 +109,8 @@ class Op:
         waits_for_device: bool = False,
         is_predicate: bool = False,
         replaces: Sequence[Aten] = (),
+        is_reproducible_only: bool = False,
+        is_exact_in_float32: bool = False,
         kernels: Mapping[str, int] = _native.KERNELS,
     ) -> None:
         self.name, _, listed = signature.removesuffix(")").partition("(")
@@ -130,6 +134,8 @@ class Op:
         self.waits_for_device = waits_for_device
         self.is_predicate = is_predicate
         self.replaces = replaces
+        self.is_reproducible_only = is_reproducible_only
+        self.is_exact_in_float32 = is_exact_in_float32
         # These two are set in the op of a gradient kernel: what it differentiates, and how.
         self.forward = self
         self.gradient: Gradient | None = None

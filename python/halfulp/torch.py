@@ -14,35 +14,38 @@ from ._backends.torch import bridge, switch
 __all__ = ["Counts", "counts", "disable", "enable", "enabled"]
 
 
-def enable(*, cuda: bool = False) -> None:
+def enable(*, reproducible: bool = False, cuda: bool = False) -> None:
     """From now on, halfulp computes PyTorch's half-precision ops wherever it covers the call.
 
     docs/pytorch.md lists those ops. They keep PyTorch's arguments, errors and strides. This holds
     for every thread, and other threads may be computing. Compiled functions are compiled again.
 
     Args:
+        reproducible: Whether to take matrix products and convolutions too, in float16, bfloat16
+            and float32 on the CPU. Their bits then depend on no batch, thread count or processor.
         cuda: Whether to take calls on CUDA tensors too.
 
     Raises:
         RuntimeError: `cuda` is set, and this build of halfulp cannot run on one of the GPUs.
     """
-    switch.set_devices(("cpu", "cuda") if _arguments.flag("enable", "cuda", cuda) else ("cpu",))
+    devices = ("cpu", "cuda") if _arguments.flag("enable", "cuda", cuda) else ("cpu",)
+    switch.set_state(switch.State(devices, _arguments.flag("enable", "reproducible", reproducible)))
 
 
 def disable() -> None:
     """Gives PyTorch its own kernels back."""
-    switch.set_devices(())
+    switch.set_state(switch.State())
 
 
 @contextlib.contextmanager
-def enabled(*, cuda: bool = False) -> Iterator[None]:
+def enabled(*, reproducible: bool = False, cuda: bool = False) -> Iterator[None]:
     """`enable` for the length of a `with` block. Afterwards things are as they were before it."""
-    before = switch.devices()
-    enable(cuda=cuda)
+    before = switch.state()
+    enable(reproducible=reproducible, cuda=cuda)
     try:
         yield
     finally:
-        switch.set_devices(before)
+        switch.set_state(before)
 
 
 class Counts(NamedTuple):

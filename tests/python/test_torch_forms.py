@@ -63,7 +63,8 @@ def as_list(results):
 
 
 def test_each_op_with_an_out_form_is_listed_here():
-    names = {it.name for op in OPS.values() for it in op.replaces if "." not in it.name}
+    ops = [op for op in OPS.values() if not op.is_reproducible_only]  # They have their own file.
+    names = {it.name for op in ops for it in op.replaces if "." not in it.name}
     with_out = {name for name in names if "out" in getattr(aten, name).overloads()}
     assert not with_out - set(FORMS), "add it to FORMS"
 

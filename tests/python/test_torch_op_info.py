@@ -45,7 +45,7 @@ def outcome(info, sample):
     tensors = [y for y in results if isinstance(y, torch.Tensor)]
     layouts = [(y.shape, y.stride(), y.is_floating_point(), y.requires_grad) for y in tensors]
     if tensors and tensors[0].grad_fn:
-        layouts.append(torch.autograd.grad(tensors[0].sum(), sample.input)[0].shape)
+        layouts.append(torch.autograd.grad(tensors[0].sum(), tree_leaves(sample.input))[0].shape)
     return layouts
 
 
@@ -88,5 +88,29 @@ def test_samples(op_db, name, dtype, whole):
         for sample, result in zip(samples, ours, strict=True):
             if name == "nn.functional.avg_pool3d" and isinstance(result, list):
                 sample = converted(sample, torch.float32)  # PyTorch has no half kernel.
+            assert result == outcome(info, sample), sample
+    assert counts().taken
+
+
+PRODUCTS = [
+    *["matmul", "__rmatmul__", "mm", "bmm", "mv", "dot", "vdot", "linalg.vecdot"],
+    *["inner", "tensordot", "einsum", "addmm", "addmv", "baddbmm", "addbmm"],
+    "nn.functional.linear",
+    *(f"nn.functional.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
+]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.full)], ids=str
+)
+def test_samples_of_products(op_db, name, dtype):
+    counts(reset=True)
+    for info in [info for info in op_db if info.name == name]:
+        samples = list(samples_of(info, dtype, 1))
+        with enabled(reproducible=True):
+            ours = [outcome(info, sample) for sample in samples]
+        for sample, result in zip(samples, ours, strict=True):
             assert result == outcome(info, sample), sample
     assert counts().taken

@@ -103,3 +103,80 @@ def random_call(rng, dtype):
     """A function, its tensors and its other arguments."""
     function, shapes, args = [_pool, _pool, _pad, _other][rng.integers(4)](rng)
     return function, [random_tensor(rng, shape, dtype) for shape in shapes], args
+
+
+def _mostly(rng, shape):
+    """The shape, or now and then one with an axis more or fewer, or with another length."""
+    shape, draw = list(shape), rng.random()
+    if draw < 0.03:
+        return [int(rng.choice([1, 2])), *shape]
+    if draw < 0.06:
+        return shape[1:]
+    if draw < 0.12 and shape:
+        shape[rng.integers(len(shape))] = int(rng.choice([1, 4]))
+    return shape
+
+
+def _broadcast_to(rng, shape):
+    return [size if rng.random() < 0.7 else 1 for size in shape[rng.integers(len(shape) + 1) :]]
+
+
+def addmm_(x, a, b, **args):
+    return x.clone().addmm_(a, b, **args)
+
+
+def _matrix_product(rng):
+    batch, m, k, n = _shape(rng, 4)
+    outer = _shape(rng, rng.integers(4))
+    left, right = (
+        [[k], [*_broadcast_to(rng, outer), m, k]],
+        [[k], [*_broadcast_to(rng, outer), k, n]],
+    )
+    scales = {name: rng.choice([1, -2, 0.5] * 9 + [1e39]).item() for name in ("beta", "alpha")}
+    choices = [
+        (torch.matmul, [left[rng.random() < 0.8], right[rng.random() < 0.8]], {}),
+        (torch.mm, [[m, k], [k, n]], {}),
+        (torch.bmm, [[batch, m, k], [batch, k, n]], {}),
+        (torch.mv, [[m, k], [k]], {}),
+        (torch.dot, [[k], [k]], {}),
+        (
+            torch.tensordot,
+            [[*outer, m, k], [k, m, n][: rng.integers(2, 4)]],
+            {"dims": [[-1, -2], [0, 1]]},
+        ),
+        (torch.linalg.vecdot, _broadcast_pair(rng), {"dim": int(rng.integers(-2, 2))}),
+        (F.linear, [[*outer, k], [n, k], _broadcast_to(rng, [n])][: rng.integers(2, 4)], {}),
+        (torch.addmm, [_broadcast_to(rng, [m, n]), [m, k], [k, n]], scales),
+        (addmm_, [[m, n], [m, k], [k, n]], scales),
+        (torch.addmv, [_broadcast_to(rng, [m]), [m, k], [k]], scales),
+        (torch.baddbmm, [_broadcast_to(rng, [batch, m, n]), [batch, m, k], [batch, k, n]], scales),
+        (torch.addbmm, [_broadcast_to(rng, [m, n]), [batch, m, k], [batch, k, n]], scales),
+    ]
+    return choices[rng.integers(len(choices))]
+
+
+def _convolution(rng):
+    rank, groups, inputs, outputs = rng.integers(1, [4, 3, 4, 4]).tolist()
+    is_transposed = rng.random() < 0.4
+    x = [*_shape(rng, int(rng.random() < 0.8)), groups * inputs, *_shape(rng, rank)]
+    channels = [groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]
+    shapes = [x, [*channels, *rng.integers(1, 4, rank).tolist()], [groups * outputs]]
+    optional = {
+        "stride": _per_axis(rng, rank, [1, 2, 3]),
+        "padding": _per_axis(rng, rank, [0, 1, 2]),
+        "dilation": _per_axis(rng, rank, [1, 2]),
+    }
+    if is_transposed:
+        optional["output_padding"] = _per_axis(rng, rank, [0, 0, 1])
+    elif rng.random() < 0.3:
+        optional["padding"] = str(rng.choice(["same", "same", "valid", "SAME"]))
+    args = {name: value for name, value in optional.items() if rng.random() < 0.5}
+    function = getattr(F, f"conv_transpose{rank}d" if is_transposed else f"conv{rank}d")
+    return function, shapes[: rng.integers(2, 4)], args | {"groups": groups}
+
+
+def random_product(rng, dtype):
+    """Like `random_call`. Some of the tensors need a gradient."""
+    function, shapes, args = (_matrix_product if rng.random() < 0.6 else _convolution)(rng)
+    tensors = [random_tensor(rng, _mostly(rng, shape), dtype) for shape in shapes]
+    return function, [x.requires_grad_(rng.random() < 0.5) for x in tensors], args

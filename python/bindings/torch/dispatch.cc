@@ -86,7 +86,9 @@ struct AutogradKernel final : c10::OperatorKernel {
 
 c10::DispatchKeySet keys_of(const Tensors& arrays) {
   c10::DispatchKeySet keys;
-  for (const at::Tensor& array : arrays) keys = keys | array.key_set();
+  for (const at::Tensor& array : arrays) {
+    if (array.defined()) keys = keys | array.key_set();  // An absent one has keys of its own.
+  }
   return keys;
 }
 

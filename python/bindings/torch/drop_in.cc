@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include <atomic>
+#include <bit>
 #include <unordered_map>
 
 #include "torch/internals.h"
@@ -16,8 +17,18 @@ using c10::DispatchKeySet;
 using torch::jit::Stack;
 
 // The dispatch keys that hooks are placed at, which the comments in `places_for` explain.
-enum Place : uint8_t { kComposite, kVmap, kAutogradCpu, kAutogradCuda, kPython, kBackend, kPlaces };
+enum Place : uint8_t {
+  kComposite,
+  kTransform,
+  kVmap,
+  kAutogradCpu,
+  kAutogradCuda,
+  kPython,
+  kBackend,
+  kPlaces
+};
 constexpr std::array kKeys{DispatchKey::CompositeImplicitAutograd,
+                           DispatchKey::FuncTorchDynamicLayerFrontMode,
                            DispatchKey::FuncTorchBatched,
                            DispatchKey::AutogradCPU,
                            DispatchKey::AutogradCUDA,
@@ -38,6 +49,7 @@ struct Hooked {
   Replacement replacement;
   c10::OperatorHandle handle;
   Form form = Form::kFunctional;
+  bool is_composite = false;  // PyTorch makes it of other ops, and has no gradient of its own.
   size_t argument_count = 0;
   size_t out_count = 0;
   std::vector<size_t> arrays{};  // Which of the arguments are the op's arrays.
@@ -49,6 +61,7 @@ struct Hooked {
 auto& hooked_ops = *new std::unordered_map<const c10::FunctionSchema*, Hooked*>;
 std::atomic<bool> takes_cpu = false;
 std::atomic<bool> takes_cuda = false;
+std::atomic<bool> is_reproducible = false;
 
 // While a call is being passed on, the ops that PyTorch composes it from are left alone.
 thread_local bool is_passing_on = false;
@@ -68,19 +81,48 @@ void pass_on(const Hooked& hooked, Place place, DispatchKeySet keys, Stack* stac
                                             stack);
 }
 
-size_t check_tensors(const Invocation& call) {
+bool is_on(const Hooked& hooked) {
+  return takes_cpu && (is_reproducible || !hooked.replacement.is_reproducible_only);
+}
+
+bool takes_dtype(const Hooked& hooked, at::ScalarType type) {
+  if (type == at::kFloat) return is_reproducible && hooked.replacement.is_exact_in_float32;
+  return type == at::kHalf || type == at::kBFloat16;
+}
+
+at::ScalarType dtype_of_call(const Hooked& hooked, const Stack& stack) {
+  return torch::jit::peek(stack, hooked.arrays[0], hooked.argument_count).toTensor().scalar_type();
+}
+
+bool is_rewritten(const Hooked& hooked) {
+  return std::holds_alternative<Rewrite*>(hooked.replacement.rule);
+}
+
+// Autocast does not see a mapped tensor. It acts on the ops that vmap's rule for a product calls.
+bool awaits_autocast(const Hooked& hooked, const Invocation& call) {
+  const auto needs_cast = [](const at::Tensor& array) {
+    return array.defined() && array.scalar_type() != at::autocast::get_autocast_dtype(at::kCPU);
+  };
+  return hooked.replacement.is_reproducible_only && at::autocast::is_autocast_enabled(at::kCPU) &&
+         std::ranges::any_of(call.arrays, needs_cast);
+}
+
+size_t check_tensors(const Hooked& hooked, Place place, const Invocation& call) {
   const at::Device device = call.arrays[0].device();
   if (!device.is_cpu() && !(device.is_cuda() && takes_cuda && !call.op->is_cpu_only)) {
     return kFirstDevice + static_cast<size_t>(device.type());
   }
   for (const at::Tensor& array : call.arrays) {
     if (!array.defined()) continue;
-    if (array.layout() != at::kStrided || array.is_nested())
+    if (array.layout() != at::kStrided || array.is_nested() || has_names(array) ||
+        (place == kBackend && is_zero_tensor(array))) {
       return outcome_of(Verdict::kNotStrided);
-    if (array.dim() > kMaxRank) return outcome_of(Verdict::kRank);
+    }
+    if (array.dim() > kMaxRank && !is_rewritten(hooked)) return outcome_of(Verdict::kRank);
     if (array.device() != device) return outcome_of(Verdict::kArguments);
   }
-  return kWasTaken;
+  return place == kVmap && awaits_autocast(hooked, call) ? outcome_of(Verdict::kAutocast)
+                                                         : kWasTaken;
 }
 
 // PyTorch still makes the view, and halfulp gives it its gradient.
@@ -116,23 +158,60 @@ Tensors run_at_backend(const Hooked& hooked, const Invocation& call,
   return launch(call, destinations);
 }
 
+void put_results(const Hooked& hooked, Tensors& results, Stack* stack) {
+  torch::jit::drop(*stack, hooked.argument_count);
+  const std::vector<c10::Argument>& returns = hooked.handle.schema().returns();
+  for (size_t i = 0; i < returns.size(); ++i) {
+    if (returns[i].type()->kind() == c10::TypeKind::BoolType) {
+      stack->emplace_back(results[i].item<bool>());
+    } else {
+      stack->emplace_back(std::move(results[i]));
+    }
+  }
+}
+
+Verdict run_rewrite(const Hooked& hooked, Invocation& call, Stack* stack) {
+  const Given given = torch::jit::last(*stack, hooked.argument_count);
+  const size_t input_count = given.size() - hooked.out_count;
+  for (const c10::IValue& value : given.slice(input_count)) {
+    const at::Tensor& out = value.toTensor();
+    const bool fits =
+        out.dtype() == call.arrays[0].dtype() && out.device() == call.arrays[0].device();
+    if (!fits || out.requires_grad()) return Verdict::kArguments;
+  }
+  Tensors results;
+  const Verdict verdict =
+      std::get<Rewrite*>(hooked.replacement.rule)(given.slice(0, input_count), call, results);
+  if (verdict != Verdict::kTaken) return verdict;
+  for (size_t i = 0; i < hooked.out_count; ++i) {
+    if (!results[i].defined()) return Verdict::kArguments;
+    const at::Tensor& out = given[input_count + i].toTensor();
+    resize_output_symint(out, results[i].sym_sizes());
+    results[i] = out.copy_(results[i]);
+  }
+  put_results(hooked, results, stack);
+  return verdict;
+}
+
 // Runs a call on halfulp and puts its results on the stack, or else changes nothing.
 size_t take(const Hooked& hooked, Place place, DispatchKeySet keys, Stack* stack) {
-  const c10::ArrayRef<c10::IValue> given = torch::jit::last(*stack, hooked.argument_count);
-  const at::ScalarType type = given[hooked.arrays[0]].toTensor().scalar_type();
-  if (type != at::kHalf && type != at::kBFloat16) return kFirstDType + static_cast<size_t>(type);
+  const at::ScalarType type = dtype_of_call(hooked, *stack);
+  if (!takes_dtype(hooked, type)) return kFirstDType + static_cast<size_t>(type);
 
-  const auto& [name, op, rule, constants] = hooked.replacement;
-  Invocation call{op};
+  const Given given = torch::jit::last(*stack, hooked.argument_count);
+  const Replacement& replacement = hooked.replacement;
+  Invocation call{.op = replacement.op, .is_in_place = hooked.form == Form::kInPlace};
   for (const size_t i : hooked.arrays) {
     call.arrays.push_back(given[i].isNone() ? at::Tensor() : given[i].toTensor());
   }
-  if (const size_t outcome = check_tensors(call); outcome != kWasTaken) return outcome;
+  if (const size_t outcome = check_tensors(hooked, place, call); outcome != kWasTaken)
+    return outcome;
   const bool is_watched = place != kBackend && !is_plain(call);
   Verdict verdict = is_watched ? check_watchers(call) : Verdict::kTaken;
-  if (verdict == Verdict::kTaken) {
-    verdict = rule(given.slice(0, given.size() - hooked.out_count), constants, call);
-  }
+  if (verdict != Verdict::kTaken) return outcome_of(verdict);
+  if (is_rewritten(hooked)) return outcome_of(run_rewrite(hooked, call, stack));
+  verdict = std::get<Translation*>(replacement.rule)(
+      given.slice(0, given.size() - hooked.out_count), replacement.constants, call);
   if (verdict == Verdict::kTaken && is_watched) verdict = check_example_sizes(call);
   if (verdict != Verdict::kTaken) return outcome_of(verdict);
 
@@ -151,15 +230,7 @@ size_t take(const Hooked& hooked, Place place, DispatchKeySet keys, Stack* stack
     return outcome_of(Verdict::kArguments);
   }
   if (!call.is_tied_to_input) untie_from_inputs(results[0]);
-  torch::jit::drop(*stack, hooked.argument_count);
-  const std::vector<c10::Argument>& returns = hooked.handle.schema().returns();
-  for (size_t i = 0; i < returns.size(); ++i) {
-    if (returns[i].type()->kind() == c10::TypeKind::BoolType) {
-      stack->emplace_back(results[i].item<bool>());
-    } else {
-      stack->emplace_back(std::move(results[i]));
-    }
-  }
+  put_results(hooked, results, stack);
   return kWasTaken;
 }
 
@@ -175,29 +246,51 @@ bool is_idle_view(const Hooked& hooked, const Stack& stack) {
 template <Place kPlace>
 void hook(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
   Hooked& hooked = *hooked_ops.at(&handle.schema());
-  if (!takes_cpu || is_passing_on || is_idle_view(hooked, *stack)) {
+  if (!is_on(hooked) || is_passing_on || is_idle_view(hooked, *stack)) {
     return pass_on(hooked, kPlace, keys, stack);
   }
   const size_t outcome = take(hooked, kPlace, keys, stack);
   hooked.counts[outcome].fetch_add(1, std::memory_order_relaxed);
   if (outcome == kWasTaken) return;
+  // Such an op is reproducible only if its parts are taken, as a subclass's plain tensors can be.
+  if (hooked.replacement.is_reproducible_only && outcome < kFirstDType) {
+    return pass_on(hooked, kPlace, keys, stack);
+  }
   const PassingOn passing;
   pass_on(hooked, kPlace, keys, stack);
+}
+
+// `torch.func` splits a few ops before anything else sees them. This lets them through whole, by
+// the generic kernel that halfulp's own ops have at this key, so that they reach the other hooks.
+void keep_whole(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
+  const Hooked& hooked = *hooked_ops.at(&handle.schema());
+  if (!is_on(hooked) || is_passing_on || !takes_dtype(hooked, dtype_of_call(hooked, *stack))) {
+    return pass_on(hooked, kTransform, keys, stack);
+  }
+  static const auto& generic = *new c10::SafeKernelFunction(
+      hooked.replacement.op->handle.getComputedKernelForDispatchKey(kKeys[kTransform]));
+  generic.callBoxed(handle, keys, stack);
 }
 
 std::vector<Place> places_for(const Hooked& hooked) {
   // Hooking a device's key would stop the compiler from taking a composite op apart, in any dtype.
   // vmap has its own copy of each composite.
-  if (hooked.handle.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
-      hooked.form == Form::kFunctional) {
-    return {kComposite, kVmap};
+  if (hooked.is_composite && hooked.form == Form::kFunctional) {
+    if (!hooked.handle.hasKernelForDispatchKey(kKeys[kTransform])) return {kComposite, kVmap};
+    return {kComposite, kTransform, kVmap};
+  }
+  // With no gradient to record, the parts of a composite are as good as the whole.
+  if (hooked.is_composite && hooked.form == Form::kOut) {
+    return is_rewritten(hooked) ? std::vector{kComposite} : std::vector<Place>{};
   }
   if (hooked.form == Form::kView) return {kAutogradCpu, kAutogradCuda};
-  if (hooked.form == Form::kOut || hooked.replacement.op->differentiable_arrays == 0) {
-    return {kBackend};
-  }
+  const int differentiable = std::popcount(hooked.replacement.op->differentiable_arrays);
+  if (hooked.form == Form::kOut || differentiable == 0) return {kBackend};
   // Inference mode skips autograd, and a compiler that traces in it never reaches the backend.
-  return {kAutogradCpu, kAutogradCuda, kPython, kBackend};
+  std::vector places{kAutogradCpu, kAutogradCuda, kPython, kBackend};
+  // vmap's own rules would add a bias in a second step.
+  if (differentiable > 1) places.push_back(kVmap);
+  return places;
 }
 
 Hooked* describe(const Replacement& replacement, const c10::OperatorHandle& handle) {
@@ -216,11 +309,7 @@ Hooked* describe(const Replacement& replacement, const c10::OperatorHandle& hand
   } else if (const c10::AliasInfo* alias = arguments[0].alias_info()) {
     hooked->form = alias->isWrite() ? Form::kInPlace : Form::kView;
   }
-  for (const Place place : places_for(*hooked)) {
-    if (place == kBackend) continue;
-    const DispatchKey key = place == kComposite ? DispatchKey::CPU : kKeys[place];
-    hooked->originals[place].emplace(handle.getComputedKernelForDispatchKey(key));
-  }
+  hooked->is_composite = handle.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
   return hooked;
 }
 
@@ -255,19 +344,23 @@ struct IgnoreWarnings final : c10::WarningHandler {
 
 }  // namespace
 
-std::vector<std::string> install_hooks(const std::vector<Replacement>& replacements) {
+void list_replacements(const std::vector<Replacement>& replacements) {
   // The hooks read this table, so it is finished before the first of them is placed.
   for (const Replacement& replacement : replacements) {
     for (const c10::OperatorHandle& handle : forms_of(replacement.name)) {
       hooked_ops[&handle.schema()] = describe(replacement, handle);
     }
   }
+}
+
+std::vector<std::string> install_hooks(bool reproducible_only) {
   // The dispatcher warns when a kernel is overridden, which is the purpose here.
   IgnoreWarnings ignore;
   const c10::WarningUtils::WarningHandlerGuard quiet(&ignore);
   using Function = torch::CppFunction;
   static constexpr std::array<Function (*)(), kPlaces> kHooks{
       Function::makeFromBoxedFunction<hook<kComposite>>,
+      Function::makeFromBoxedFunction<keep_whole>,
       Function::makeFromBoxedFunction<hook<kVmap>>,
       Function::makeFromBoxedFunction<hook<kAutogradCpu>>,
       Function::makeFromBoxedFunction<hook<kAutogradCuda>>,
@@ -277,15 +370,24 @@ std::vector<std::string> install_hooks(const std::vector<Replacement>& replaceme
       *new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   std::vector<std::string> names;
   for (const auto& [schema, hooked] : hooked_ops) {
+    if (hooked->replacement.is_reproducible_only != reproducible_only) continue;
     names.push_back(c10::toString(schema->operator_name()));
-    for (const Place place : places_for(*hooked)) {
+    const std::vector<Place> places = places_for(*hooked);
+    // A hook at one key can change the kernel of another, so all are read before any is placed.
+    for (const Place place : places) {
+      if (place == kBackend) continue;
+      const DispatchKey key = place == kComposite ? DispatchKey::CPU : kKeys[place];
+      hooked->originals[place].emplace(hooked->handle.getComputedKernelForDispatchKey(key));
+    }
+    for (const Place place : places) {
       library.impl(names.back().c_str(), torch::dispatch(kKeys[place], kHooks[place]()));
     }
   }
   return names;
 }
 
-void take_calls_on(bool cpu, bool cuda) {
+void take_calls(bool cpu, bool cuda, bool reproducible) {
+  is_reproducible = reproducible;
   takes_cuda = cuda;
   takes_cpu = cpu;
 }

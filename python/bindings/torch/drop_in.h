@@ -16,15 +16,20 @@ namespace halfulp::bindings::pytorch {
 struct Replacement {
   std::string name;  // Such as "lgamma" or "eye.m_out".
   const Op* op;
-  Rule* rule;
+  Rule rule;
   std::vector<int64_t> constants;
+  bool is_reproducible_only;
+  bool is_exact_in_float32;
 };
 
-// Hooks PyTorch's ops, with their in-place and `out=` forms, and returns the names of all of them.
-// It may be called only once.
-std::vector<std::string> install_hooks(const std::vector<Replacement>& replacements);
+// Finds PyTorch's ops, with their in-place and `out=` forms. It may be called only once.
+void list_replacements(const std::vector<Replacement>& replacements);
 
-void take_calls_on(bool cpu, bool cuda);
+// Hooks the listed ops that only `reproducible=True` takes, or else the others, and returns their
+// names. It may be called once for each kind, so that ops which are never taken cost nothing.
+std::vector<std::string> install_hooks(bool reproducible_only);
+
+void take_calls(bool cpu, bool cuda, bool reproducible);
 
 // Each op's name, the reason for passing it on or else an empty string, and a count of calls.
 std::vector<std::tuple<std::string, std::string, int64_t>> tally(bool reset);

@@ -12,9 +12,16 @@
 // Every name that the bridge takes from PyTorch's `impl`, `internal` and `detail` namespaces, and
 // everything that differs among the releases that halfulp serves.
 namespace at::native {
-// Its header would add seconds to the compilation.
+// Their header would add seconds to the compilation.
 TORCH_API bool resize_output(const Tensor& output, IntArrayRef shape);
+TORCH_API bool resize_output_symint(const Tensor& output, SymIntArrayRef shape);
 }  // namespace at::native
+
+namespace at::autocast {
+// So would theirs.
+TORCH_API bool is_autocast_enabled(DeviceType device_type);
+TORCH_API ScalarType get_autocast_dtype(DeviceType device_type);
+}  // namespace at::autocast
 
 namespace halfulp::bindings::pytorch {
 
@@ -22,6 +29,7 @@ using at::detail::empty_strided_cpu;
 using at::impl::torch_function_mode_enabled;
 using at::internal::lazy_init_num_threads;
 using at::native::resize_output;
+using at::native::resize_output_symint;
 using c10::impl::tls_is_dispatch_key_excluded;
 using c10::impl::tls_local_dispatch_key_set;
 using torch::autograd::impl::bump_version;
@@ -49,6 +57,16 @@ void announce([[maybe_unused]] const NodePointer& node) {
   torch::autograd::fire_node_creation_hooks(node);
 #endif
 }
+
+// Later releases have no named tensors.
+template <class Tensor>
+bool has_names([[maybe_unused]] const Tensor& tensor) {
+  if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
+  return false;
+}
+
+// It has no memory. PyTorch lets a few ops, such as `dot`, see it before it is given any.
+inline bool is_zero_tensor(const at::Tensor& tensor) { return tensor._is_zerotensor(); }
 
 // This comes through PyTorch's C interface, so that the bridge needs no CUDA headers.
 inline void* current_cuda_stream(int device) {

@@ -24,15 +24,20 @@ uintptr_t declare(const py::dict& fields) {
   return reinterpret_cast<uintptr_t>(op);
 }
 
-py::list install(const py::list& rows) {
+void replace(const py::list& rows) {
   std::vector<Replacement> replacements;
   for (const py::handle row : rows) {
-    replacements.push_back({row["name"].cast<std::string>(), op_from(row["op"]),
-                            rule_named(row["rule"].cast<std::string>()),
-                            numbers_from<int64_t>(row["constants"])});
+    replacements.push_back(
+        {row["name"].cast<std::string>(), op_from(row["op"]),
+         rule_named(row["rule"].cast<std::string>()), numbers_from<int64_t>(row["constants"]),
+         row["is_reproducible_only"].cast<bool>(), row["is_exact_in_float32"].cast<bool>()});
   }
+  list_replacements(replacements);
+}
+
+py::list install(bool reproducible_only) {
   py::list names;
-  for (const std::string& name : install_hooks(replacements)) names.append(name);
+  for (const std::string& name : install_hooks(reproducible_only)) names.append(name);
   return names;
 }
 
@@ -119,8 +124,9 @@ PYBIND11_MODULE(torch_bridge, module) {
         METH_FASTCALL, nullptr}}};
   if (PyModule_AddFunctions(module.ptr(), fast.data()) != 0) throw py::error_already_set();
   module.def("declare", declare);
+  module.def("replace", replace);
   module.def("install", install);
-  module.def("take_calls_on", take_calls_on);
+  module.def("take_calls", take_calls);
   module.def("counts", counts);
 }
 

@@ -10,7 +10,7 @@
 
 #include "declaration.h"
 
-// The bridge to PyTorch. It knows nothing of any particular op, except in rules.cc.
+// The bridge to PyTorch. It knows nothing of any particular op, except in rules_*.cc.
 namespace halfulp::bindings::pytorch {
 
 using Sizes = c10::SmallVector<c10::SymInt, 6>;
@@ -35,6 +35,8 @@ struct Invocation {
   Order order{};
   // A rule clears this where PyTorch's own gradient has no derivative with respect to the input.
   bool is_tied_to_input = true;
+  // The drop-in sets this for its rule, if the result is to replace the first array.
+  bool is_in_place = false;
 };
 
 // A kernel has refused a call's arguments, before doing any work.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string_view>
+#include <variant>
 
 #include "torch/op.h"
 
@@ -35,15 +37,52 @@ inline constexpr std::array kVerdictNames{"",
                                           "nothing to add",
                                           "circular cropping"};
 
-// Turns the arguments of one of PyTorch's ops into the parameters and the order of a call, whose op
-// and arrays are set already. `constants` come from the op's declaration.
-//
+using Given = c10::ArrayRef<c10::IValue>;  // The arguments of one of PyTorch's ops, without `out`.
+using Constants = c10::IntArrayRef;        // These come from the op's declaration.
+
+// Turns PyTorch's arguments into the parameters and the order of a call, whose op and arrays are
+// set already.
+using Translation = Verdict(Given given, Constants constants, Invocation& call);
+
+// Computes the results of an op that is not one call of a kernel, by calling other ops. It gets the
+// same call, whose arrays may have any rank.
+using Rewrite = Verdict(Given given, Invocation& call, Tensors& results);
+
 // A rule must decline a call that PyTorch would refuse, so that the error is PyTorch's own. It need
 // not repeat the checks of the kernel, whose refusal passes the call on too.
-using Rule = Verdict(c10::ArrayRef<c10::IValue> given, c10::IntArrayRef constants,
-                     Invocation& call);
+using Rule = std::variant<Translation*, Rewrite*>;
 
-// Throws std::out_of_range if there is no such rule.
-Rule* rule_named(std::string_view name);
+Rule rule_named(std::string_view name);
+
+// Each of these is in the rules_*.cc of its family.
+using Rules = std::map<std::string_view, Rule>;
+Rules conv_rules();
+Rules elementwise_rules();
+Rules matmul_rules();
+Rules movement_rules();
+Rules pool_rules();
+
+// The families share the rest.
+
+template <class... Values>
+void add_parameters(Invocation& call, Values&&... values) {
+  (call.parameters.emplace_back(std::forward<Values>(values)), ...);
+}
+
+Parameter number_or_none(const c10::IValue& value);
+
+// The number in DataFormat of PyTorch's format for so many spatial axes.
+c10::Scalar channels_first(int64_t rank);
+
+bool have_one_dtype(const Tensors& arrays);
+
+// A rule cannot branch on a size that a compiler will learn only from the data.
+bool are_known(c10::SymIntArrayRef sizes);
+
+// Whether there is one value for all the spatial axes, or one for each.
+bool is_per_axis(const Sizes& values, int64_t rank);
+
+// x must have channels and `rank` spatial axes, none of them empty, after an optional batch axis.
+Verdict check_image(const at::Tensor& x, int64_t rank);
 
 }  // namespace halfulp::bindings::pytorch

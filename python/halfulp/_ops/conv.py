@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, SupportsIndex
 
 from .._arguments import Array, Integers, integer, integers
-from .._declaration import Call, Gradient, Op, Shape
-from .._derivatives import bilinear, bilinear_curvature
+from .._declaration import Aten, Call, Gradient, Shape
+from .._derivatives import bilinear
 from .._public import Request, differentiable
 from .axes import spatial_axes
-from .matmul import broadcast_tangent
+from .matmul import broadcast_tangent, declare_product
 from .spatial_arguments import Padding, format_number, parsed_padding
 
 __all__ = [
@@ -99,7 +99,7 @@ def _batch(call: Call, shared: Mapping[str, Any]) -> Any:
     return _batch_as_groups(call, target)
 
 
-CONV = Op(
+CONV = declare_product(
     "conv(Tensor x, Tensor weight, Tensor? bias, int data_format, SymInt[] stride, "
     "SymInt[] padding, SymInt[] dilation, bool same_padding, SymInt groups, bool transposed, "
     "SymInt[] output_padding)",
@@ -110,9 +110,14 @@ CONV = Op(
         Gradient("conv_backward_bias", ("bias",)),
     ],
     tangent=_tangent,
-    curvature=bilinear_curvature,
     batch=_batch,
-    is_cpu_only=True,
+    # PyTorch's six functions add a missing batch axis, and then call one of the first two.
+    replaces=[
+        Aten("convolution", "convolution"),
+        Aten("_convolution_mode", "convolution_in_mode"),
+        Aten("_convolution", "convolution"),
+        Aten("convolution_backward", "convolution_gradients"),
+    ],
 )
 
 

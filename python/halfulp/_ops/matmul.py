@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._arguments import Array, real
-from .._declaration import Call, Gradient, Op, Shape
+from .._declaration import Aten, Call, Gradient, Op, Shape
 from .._derivatives import bilinear, bilinear_curvature
 from .._public import Request, differentiable
 from .axes import widened
@@ -100,7 +100,19 @@ def _batch_linear(call: Call, shared: Mapping[str, Any]) -> Any:
     return result.mT if is_transposed else result
 
 
-MATMUL: Op = Op(
+def declare_product(signature: str, **rules: Any) -> Op:
+    """An op that multiplies two arrays, and may add a third."""
+    return Op(
+        signature,
+        curvature=bilinear_curvature,
+        is_cpu_only=True,
+        is_reproducible_only=True,
+        is_exact_in_float32=True,
+        **rules,
+    )
+
+
+MATMUL: Op = declare_product(
     "matmul(Tensor a, Tensor b)",
     shape=_product_shape,
     gradients=[
@@ -108,11 +120,20 @@ MATMUL: Op = Op(
         Gradient("matmul_backward_b", ("b",), saves=("a",)),
     ],
     tangent=lambda call, **factors: bilinear(call, factors),
-    curvature=bilinear_curvature,
     batch=_batch_product,
-    is_cpu_only=True,
+    # PyTorch makes `inner`, `einsum` and its other contractions of these.
+    replaces=[
+        Aten("matmul", "product"),
+        Aten("mm", "product", (2, 2)),
+        Aten("bmm", "product", (3, 3)),
+        Aten("mv", "product", (2, 1)),
+        Aten("dot", "product", (1, 1)),
+        Aten("vdot", "product", (1, 1)),
+        Aten("tensordot", "tensordot"),
+        Aten("linalg_vecdot", "vecdot"),
+    ],
 )
-LINEAR = Op(
+LINEAR = declare_product(
     "linear(Tensor x, Tensor weight, Tensor? bias)",
     shape=lambda call: [[*call.x.shape[:-1], *call.weight.shape[:-1]]],
     gradients=[
@@ -121,11 +142,10 @@ LINEAR = Op(
         Gradient("linear_backward_bias", ("bias",)),
     ],
     tangent=_linear_tangent,
-    curvature=bilinear_curvature,
     batch=_batch_linear,
-    is_cpu_only=True,
+    replaces=[Aten("linear", "linear")],
 )
-ADDMM: Op = Op(
+ADDMM: Op = declare_product(
     "addmm(Tensor x, Tensor a, Tensor b, float beta, float alpha)",
     shape=_product_shape,
     gradients=[
@@ -134,9 +154,14 @@ ADDMM: Op = Op(
         Gradient("addmm_backward_b", ("b",), saves=("a",)),
     ],
     tangent=_addmm_tangent,
-    curvature=bilinear_curvature,
     batch=_batch_product,
-    is_cpu_only=True,
+    replaces=[
+        Aten("addmm", "scaled_product", (2, 2)),
+        Aten("addmv", "scaled_product", (2, 1)),
+        Aten("baddbmm", "scaled_product", (3, 3)),
+        Aten("addbmm", "summed_products"),
+        Aten("_addmm_activation", "activated_product"),
+    ],
 )
 
 

@@ -47,11 +47,34 @@ def hide_from_dynamo(function: _Function) -> _Function:
     return function
 
 
+def _overload(name: str) -> Any:
+    packet, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
 def forget_dispatch_choices(names: Sequence[str]) -> None:
     """While tracing, PyTorch dispatches in Python, and remembers which kernel each op had."""
     for name in names:
-        packet, _, overload = name.removeprefix("aten::").partition(".")
-        getattr(getattr(torch.ops.aten, packet), overload or "default")._dispatch_cache.clear()
+        _overload(name)._dispatch_cache.clear()
+
+
+class PythonComposites:
+    """While tracing, PyTorch takes a few of these ops apart in Python, where no hook sees them."""
+
+    _KEY = torch._C.DispatchKey.CompositeImplicitAutograd
+
+    def __init__(self, names: Sequence[str]) -> None:
+        ops = [op for op in map(_overload, names) if self._KEY in op.py_kernels]
+        self._kernels = {op: op.py_kernels[self._KEY] for op in ops}
+
+    def set_aside(self, is_aside: bool) -> None:
+        """Makes tracing use the C++ kernels, or puts the Python ones back."""
+        for op, kernel in self._kernels.items():
+            if is_aside:
+                del op.py_kernels[self._KEY]
+            else:
+                op.py_kernels[self._KEY] = kernel
+            op._dispatch_cache.clear()
 
 
 # Assigning to the public setting would reach only the current thread.

@@ -2,28 +2,53 @@
 
 import functools
 import threading
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
 from ... import _native
 from ..._ops import OPS, convert
 from .bridge import NATIVE, declare
-from .internals import forget_dispatch_choices, restart_compiler
+from .internals import PythonComposites, forget_dispatch_choices, restart_compiler
 
 _CUDA_NEEDS = (
     "By default, halfulp's CUDA kernels need compute capability 8.0 or later, and a driver for the "
     "nvcc that built them: 525 or later for CUDA 12, and 580 or later for CUDA 13"
 )
 
-_devices: Sequence[str] = ()
+
+class State(NamedTuple):
+    """What the drop-in takes. It is off if there are no devices."""
+
+    devices: tuple[str, ...] = ()
+    is_reproducible: bool = False
+
+
+_state = State()
 _switching = threading.Lock()
 
 
 @functools.cache
 def _install_hooks() -> None:
-    rows = [aten._asdict() | {"op": declare(op)} for op in OPS.values() for aten in op.replaces]
-    forget_dispatch_choices(NATIVE.install(rows))
+    rows = [
+        aten._asdict()
+        | {
+            "op": declare(op),
+            "is_reproducible_only": op.is_reproducible_only,
+            "is_exact_in_float32": op.is_exact_in_float32,
+        }
+        for op in OPS.values()
+        for aten in op.replaces
+    ]
+    NATIVE.replace(rows)
+    forget_dispatch_choices(NATIVE.install(False))
+
+
+@functools.cache
+def _install_reproducible_hooks() -> PythonComposites:
+    names = NATIVE.install(True)
+    forget_dispatch_choices(names)
+    return PythonComposites(names)
 
 
 @functools.cache
@@ -42,22 +67,25 @@ def _check_gpus() -> None:
             ) from None
 
 
-def devices() -> Sequence[str]:
-    return _devices
+def state() -> State:
+    return _state
 
 
-def set_devices(devices: Sequence[str]) -> None:
-    """From now on, the drop-in takes calls on these types of device."""
-    global _devices
+def set_state(wanted: State) -> None:
+    global _state
     with _switching:
-        if devices == _devices:
+        if wanted == _state:
             return
+        devices, is_reproducible = wanted
         if devices:
             _native.cpu_target()  # This raises if HALFULP_CPU_TARGET is mistyped.
             if "cuda" in devices:
                 _check_gpus()
             _install_hooks()
-        NATIVE.take_calls_on("cpu" in devices, "cuda" in devices)
-        _devices = devices
+        if is_reproducible != _state.is_reproducible:
+            _install_reproducible_hooks().set_aside(is_reproducible)
+        NATIVE.take_calls("cpu" in devices, "cuda" in devices, is_reproducible)
+        _state = wanted
         # No guard of a compiled function, and no key of a cache, looks at the drop-in's state.
-        restart_compiler(["halfulp", _native.VERSION, *devices] if devices else [])
+        tags = ["halfulp", _native.VERSION, *devices, *["reproducible"] * is_reproducible]
+        restart_compiler(tags if devices else [])
