@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "core/checks.h"
 #include "core/contraction.h"
 #include "halfulp/matmul.h"
@@ -23,6 +25,9 @@ struct Addend {
   double beta = 1;
 };
 
+// A comparison would take a subnormal for zero, if the caller's floating-point mode flushes those.
+bool is_zero(double x) { return std::bit_cast<uint64_t>(x) << 1 == 0; }
+
 void forward(const Checks& check, const Form& form, const ConstView& a, const ConstView& b,
              double alpha, const Addend& addend, const View& y) {
   const MatmulPlan plan = form.plan(check, a.shape, b.shape);
@@ -37,8 +42,8 @@ void forward(const Checks& check, const Form& form, const ConstView& a, const Co
     check.broadcasts_to(addend.name, addend.view->shape, y.shape);
     check.apart("the result", y, addend.name, *addend.view);
   }
-  Contraction product =
-      plan.contraction({a, Role::kA}, {b, Role::kB}, y, addend.beta != 0 ? addend.view : nullptr);
+  Contraction product = plan.contraction({a, Role::kA}, {b, Role::kB}, y,
+                                         is_zero(addend.beta) ? nullptr : addend.view);
   product.alpha = alpha;
   product.beta = addend.beta;
   kernel(product);
@@ -64,7 +69,7 @@ void addend_backward(const Checks& check, const char* name, const ConstView& dy,
   auto* kernel = check_backward(kMatmul, check, dy, dy.shape, gradient);
   check.broadcasts_to(name, gradient.shape, dy.shape);
   Contraction sum = sum_over_broadcast(dy, beta, gradient);
-  if (beta == 0) sum.terms.push_back({0, {}});  // This leaves no terms at all.
+  if (is_zero(beta)) sum.terms.push_back({0, {}});  // This leaves no terms at all.
   kernel(sum);
 }
 
