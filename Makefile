@@ -23,7 +23,8 @@ UNDER_ASAN = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) libstdc++.so.6" 
 
 # LLVM's OpenMP leaks when the team that it keeps changes size.
 OPENMP := OMP_WAIT_POLICY=passive KMP_HOT_TEAMS_MAX_LEVEL=0
-CTEST := $(OPENMP) ctest --output-on-failure --test-dir
+# A C++ suite whose name starts with Full is like a Python test that is marked `full`.
+CTEST = $(OPENMP) ctest --output-on-failure $(if $(MARKS),-E ^Full) --test-dir
 CXX_TESTS := -DHALFULP_BUILD_TESTS=ON -DHALFULP_WERROR=ON -DHALFULP_CUDA=OFF
 HIGHWAY := build/highway
 ARM := $(abspath build/arm)

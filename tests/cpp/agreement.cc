@@ -38,16 +38,25 @@ void set_control(uint64_t bits) { std::fesetround(static_cast<int>(bits)); }
 constexpr uint64_t kHostileBits = 0;
 #endif
 
-// Sets a mode on this thread and on OpenMP's pooled ones.
+// On x86-64, feraiseexcept would set the flag of the x87 unit, which no kernel reads.
+void raise_inexact() {
+  volatile double third = 1;
+  third = third / 3;
+}
+
+// Sets a mode and the flags on this thread and on OpenMP's pooled ones.
 class HostileMode {
  public:
-  explicit HostileMode(int rounding) {
+  HostileMode(int rounding, bool is_inexact) {
 #pragma omp parallel
     {
       set_control(usual_ ^ kHostileBits);
       std::fesetround(rounding);
+      std::feclearexcept(FE_ALL_EXCEPT);
+      if (is_inexact) raise_inexact();
     }
     control_ = control();
+    flags_ = std::fetestexcept(FE_ALL_EXCEPT);
   }
   ~HostileMode() {
 #pragma omp parallel
@@ -55,6 +64,8 @@ class HostileMode {
   }
   HostileMode(const HostileMode&) = delete;
   HostileMode& operator=(const HostileMode&) = delete;
+
+  [[nodiscard]] bool has_same_flags() const { return std::fetestexcept(FE_ALL_EXCEPT) == flags_; }
 
   [[nodiscard]] bool is_intact() const {
     bool intact = true;
@@ -66,6 +77,7 @@ class HostileMode {
  private:
   uint64_t usual_ = control();
   uint64_t control_;
+  int flags_;
 };
 
 Array contiguous(const Array& array) {
@@ -111,9 +123,13 @@ std::string difference_on_any_target(const Call& call, const Arrays& expected, D
     omp_set_num_threads(threads);
     std::string fault;
     try {
-      const HostileMode mode(rounding);
+      const HostileMode mode(rounding, draw.one_in(2));
       call.run(call.inputs, call.results);
-      fault = mode.is_intact() ? difference(call, expected) : "the floating-point mode changed";
+      if (call.keeps_flags && !mode.has_same_flags()) {
+        fault = "the floating-point flags changed";
+      } else {
+        fault = mode.is_intact() ? difference(call, expected) : "the floating-point mode changed";
+      }
     } catch (const std::exception& error) {
       fault = error.what();
     }

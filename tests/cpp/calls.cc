@@ -1,24 +1,18 @@
 #include "calls.h"
 
 #include <algorithm>
-#include <sstream>
 #include <stdexcept>
 
 #include "core/checks.h"
 #include "core/dtype.h"
 #include "core/layout.h"
 #include "halfulp/halfulp.h"
+#include "product_calls.h"
 
 namespace halfulp::test {
 namespace {
 
 constexpr int64_t kHuge = INT32_MAX;
-
-std::string text(const auto&... parts) {
-  std::ostringstream out;
-  (out << ... << parts);
-  return out.str();
-}
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
@@ -229,16 +223,6 @@ std::optional<Call> frame_call(Draw& draw, Scale scale) {
                     x_shape, options, frame_shape, frame, frame_backward);
 }
 
-// A shape that broadcasts to this one, which it mostly is.
-Dims operand_shape(Draw& draw, const Dims& shape) {
-  if (!draw.one_in(3)) return shape;
-  Dims operand;
-  for (int axis = draw.one_in(4) ? 1 : 0; axis < shape.size(); ++axis) {
-    operand.push_back(draw.one_in(2) ? 1 : shape[axis]);
-  }
-  return operand;
-}
-
 std::optional<Call> select_call(Draw& draw, Scale scale) {
   const Dims shape = draw.shape(draw_rank(draw), scale.elements);
   const Array x = draw.input(scale.dtype, operand_shape(draw, shape));
@@ -318,6 +302,15 @@ std::optional<Call> eye_call(Draw& draw, Scale scale) {
 
 }  // namespace
 
+Dims operand_shape(Draw& draw, const Dims& shape) {
+  if (!draw.one_in(3)) return shape;
+  Dims operand;
+  for (int axis = draw.one_in(4) ? 1 : 0; axis < shape.size(); ++axis) {
+    operand.push_back(draw.one_in(2) ? 1 : shape[axis]);
+  }
+  return operand;
+}
+
 Call Family::call(Draw& draw, Scale scale) const {
   while (true) {
     draw.choose_layout();
@@ -325,7 +318,7 @@ Call Family::call(Draw& draw, Scale scale) const {
   }
 }
 
-const std::array<Family, 9> kFamilies{{
+const std::array<Family, 14> kFamilies{{
     {"avg_pool", average_call},
     {"max_pool", maximum_call},
     {"pad", pad_call, true},
@@ -335,6 +328,11 @@ const std::array<Family, 9> kFamilies{{
     {"cast", cast_call},
     {"isclose", isclose_call},
     {"eye", eye_call, true},
+    {.name = "matmul", .try_call = matmul_call, .is_product = true},
+    {.name = "linear", .try_call = linear_call, .is_product = true},
+    {.name = "addmm", .try_call = addmm_call, .is_product = true},
+    {.name = "conv", .try_call = conv_call, .is_product = true},
+    {.name = "conv_transpose", .try_call = conv_transpose_call, .is_product = true},
 }};
 
 }  // namespace halfulp::test

@@ -40,6 +40,40 @@ BitsOf<Wide> near_tie(uint16_t half, uint64_t random) {
   return from_double<Wide>(middle) + random % 3 - 1;
 }
 
+enum class FactorKind : uint8_t {
+  kOrdinary,
+  kIntegers,    // Their sums are exact in doubles, and often ties.
+  kBrokenTies,  // Integers, and some values too small for a double sum to keep.
+  kCancelling,  // Ones, and some values so large that a double sum loses the ones beside them.
+  kAnyExponent,
+  kSubnormalSums,
+  kLikeOtherInputs,
+};
+
+template <class F>
+BitsOf<F> factor_value(FactorKind kind, uint64_t random) {
+  using T = BitsOf<F>;
+  const T sign = random >> 63 != 0 ? F::kSign : 0;
+  const bool is_rare = (random >> 58 & 15) == 0;
+  const auto binade = [](uint64_t biased) { return static_cast<T>(biased << F::kFractionBits); };
+  const auto few_binades_from = [&](int biased) { return binade(biased) + random % binade(4); };
+  switch (kind) {
+    case FactorKind::kOrdinary:
+      return sign | few_binades_from(F::kBias - 3);
+    case FactorKind::kBrokenTies:
+      if (is_rare) return sign | 1;
+      [[fallthrough]];
+    case FactorKind::kIntegers:
+      return sign | round_to<F>(false, random % 32, F::kFractionBits > 10 ? 0 : -1, false);
+    case FactorKind::kCancelling:
+      return sign | binade(is_rare ? F::kBias + std::min(F::kBias, 60) : F::kBias - 14);
+    case FactorKind::kAnyExponent:
+      return sign | random % binade(F::kBias + F::kBias / 2);
+    default:
+      return sign | few_binades_from((F::kBias - F::kFractionBits) / 2);
+  }
+}
+
 }  // namespace
 
 int64_t Draw::below(int64_t limit) {
@@ -100,6 +134,29 @@ Array Draw::result(DType dtype, const Dims& shape) {
 Array Draw::input(DType dtype, const Dims& shape) {
   Array array{dtype, shape, strides(shape, !one_in(4)), one_in(2)};
   fill(array);
+  array.freeze();
+  return array;
+}
+
+Array Draw::factor(DType dtype, const Dims& shape) {
+  const auto kind = static_cast<FactorKind>(one_in(6) ? below(kKindsOfFactors) : factors_);
+  if (kind == FactorKind::kLikeOtherInputs) return input(dtype, shape);
+  Array array{dtype, shape, strides(shape, !one_in(4)), one_in(2)};
+  Bits bits{static_cast<uint64_t>(below(256))};
+  const bool has_zeros = one_in(4);  // As after a ReLU.
+  const int64_t non_finite = pick({0, 0, 0, 0, 0, 0, 1, 3});
+  with_format(dtype, [&]<class F>(F) {
+    const std::span<BitsOf<F>> values = array.memory<BitsOf<F>>();
+    for (BitsOf<F>& value : values) {
+      value = factor_value<F>(kind, bits.next());
+      if (has_zeros && F::is_negative(value)) value = 0;
+    }
+    const std::array<BitsOf<F>, 3> specials{F::kInfinity, F::kSign | F::kInfinity, F::kMagnitude};
+    for (int64_t i = 0; i < non_finite && !values.empty(); ++i) {
+      const uint64_t random = bits.next();
+      values[(random >> 8) % values.size()] = specials[random % specials.size()];
+    }
+  });
   array.freeze();
   return array;
 }

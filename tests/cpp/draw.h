@@ -46,8 +46,14 @@ class Draw {
   // Read-only, with any strides, and full of bits that hurt.
   Array input(DType dtype, const Dims& shape);
 
+  // Sets the kind of values that most of the next factors share.
+  void choose_factors() { factors_ = below(kKindsOfFactors); }
+  // An input of a product. Its long sums stay finite, and tie or cancel, far more often.
+  Array factor(DType dtype, const Dims& shape);
+
  private:
   static constexpr int kLayouts = 16;
+  static constexpr int kKindsOfFactors = 7;
 
   Dims strides(const Dims& shape, bool dense);
   void fill(const Array& array);
@@ -55,6 +61,7 @@ class Draw {
   std::optional<Bits> bits_;
   std::span<const uint8_t> script_;
   int64_t layout_ = 0;
+  int64_t factors_ = 0;
 };
 
 }  // namespace halfulp::test

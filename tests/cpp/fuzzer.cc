@@ -11,11 +11,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace halfulp::test;
   Draw draw(std::span(data, size));
   const Family& family = kFamilies[draw.below(kFamilies.size())];
-  const int64_t dtypes = !draw.one_in(8) ? 2 : family.takes_integers ? kDTypeCount : 4;
+  const int64_t dtypes = !draw.one_in(8)         ? family.simd_dtypes()
+                         : family.takes_integers ? kDTypeCount
+                                                 : 4;
   const auto dtype = static_cast<DType>(draw.below(dtypes));
   // Threads start at about 2^16 elements, and a pooling's second tile at 2^17. Under sanitizers
   // such a call takes seconds, so they are rare.
-  const bool is_large = is_half(dtype) && draw.one_in(37);
+  const bool is_large = static_cast<int>(dtype) < family.simd_dtypes() && draw.one_in(37);
   const Scale scale{dtype, int64_t{1} << (is_large ? 15 + draw.below(4) : 6 + draw.below(9))};
   draw.choose_layout();
   const std::optional<Call> call = family.try_call(draw, scale);

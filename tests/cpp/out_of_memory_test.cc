@@ -4,7 +4,9 @@
 #include <gtest/gtest.h>
 #include <omp.h>
 
+#include <algorithm>
 #include <new>
+#include <thread>
 
 #include "agreement.h"
 #include "allocations.h"
@@ -47,6 +49,30 @@ TEST_P(OutOfMemory, IsAnExceptionThatLeavesTheLibraryUsable) {
 
 INSTANTIATE_TEST_SUITE_P(, OutOfMemory, testing::ValuesIn(kFamilies),
                          [](const auto& info) { return info.param.name; });
+
+// A product's threads keep their buffers. So each failure here has new threads, whose next call
+// then finds some buffers made and one lost.
+TEST(OutOfMemoryInAProduct, LeavesTheBuffersOfItsThreadsUsable) {
+  Draw draw(4);
+  for (const Family& family : kFamilies) {
+    for (int i = 0; i < 2 && family.is_product; ++i) {
+      const Call call = family.call(draw, {static_cast<DType>(1 + i), 20'000});
+      const Arrays expected = plain_results(call);
+      cpu::set_target(cpu_targets().front());
+      bool succeeded = false;
+      for (int64_t count = 0; !succeeded; count += 1 + count / 12) {
+        std::thread([&] {
+          omp_set_num_threads(3);
+          succeeded = succeeds_with(count, call);
+          for (const Array& result : call.results) std::ranges::fill(result.memory(), 0x5A);
+          call.run(call.inputs, call.results);
+        }).join();
+        ASSERT_EQ(difference(call, expected), "") << count << " allocations, " << describe(call);
+      }
+    }
+  }
+  EXPECT_GT(allocations::failures_in_workers, 0);
+}
 
 }  // namespace
 }  // namespace halfulp::test

@@ -55,6 +55,17 @@ Argument result(const Dims& shape, DType dtype = kHalf) {
   return {"the result", kOutput, dtype, shape};
 }
 Argument dy(const Dims& shape) { return {"grad_out", kTiedInput, kHalf, shape}; }
+Argument leading(const char* name, const Dims& shape) { return {name, kInput, kHalf, shape}; }
+Argument tied(const char* name, const Dims& shape) { return {name, kTiedInput, kHalf, shape}; }
+Argument gradient(const Dims& shape) { return {"the gradient", kFreeOutput, kHalf, shape}; }
+
+const Dims kLeft{2, 3};
+const Dims kRight{3, 4};
+const Dims kWeight{4, 3};
+const Dims kProduct{2, 4};
+const Dims kFilters{4, 3, 2};
+const Dims kFiltered{2, 4, 1};
+ConvOptions filtering() { return {.data_format = DataFormat::kNCL}; }
 
 const std::vector<Function> kFunctions{
     {"avg_pool",
@@ -131,6 +142,66 @@ const std::vector<Function> kFunctions{
      "cast",
      {kReadX, result(kX, DType::kFloat32)},
      [](const Views& v) { cast(v[0], v[1]); }},
+    {"matmul",
+     "matmul",
+     {leading("a", kLeft), tied("b", kRight), result(kProduct)},
+     [](const Views& v) { matmul(v[0], v[1], v[2]); }},
+    {"matmul_backward_a",
+     "matmul",
+     {dy(kProduct), tied("b", kRight), gradient(kLeft)},
+     [](const Views& v) { matmul_backward_a(v[0], v[1], v[2]); }},
+    {"matmul_backward_b",
+     "matmul",
+     {dy(kProduct), tied("a", kLeft), gradient(kRight)},
+     [](const Views& v) { matmul_backward_b(v[0], v[1], v[2]); }},
+    {"linear",
+     "linear",
+     {leading("x", kLeft), tied("weight", kWeight), tied("bias", {4}), result(kProduct)},
+     [](const Views& v) { linear(v[0], v[1], v[2], v[3]); }},
+    {"linear_backward_x",
+     "linear",
+     {dy(kProduct), tied("weight", kWeight), gradient(kLeft)},
+     [](const Views& v) { linear_backward_x(v[0], v[1], v[2]); }},
+    {"linear_backward_weight",
+     "linear",
+     {dy(kProduct), tied("x", kLeft), gradient(kWeight)},
+     [](const Views& v) { linear_backward_weight(v[0], v[1], v[2]); }},
+    {"linear_backward_bias",
+     "linear",
+     {dy(kProduct), gradient(kProduct)},
+     [](const Views& v) { linear_backward_bias(v[0], v[1]); }},
+    {"addmm",
+     "addmm",
+     {tied("x", kProduct), leading("a", kLeft), tied("b", kRight), result(kProduct)},
+     [](const Views& v) { addmm(v[0], v[1], v[2], 2, 3, v[3]); }},
+    {"addmm_backward_x",
+     "addmm",
+     {dy(kProduct), gradient(kProduct)},
+     [](const Views& v) { addmm_backward_x(v[0], 2, v[1]); }},
+    {"addmm_backward_a",
+     "addmm",
+     {dy(kProduct), tied("b", kRight), gradient(kLeft)},
+     [](const Views& v) { addmm_backward_a(v[0], v[1], 3, v[2]); }},
+    {"addmm_backward_b",
+     "addmm",
+     {dy(kProduct), tied("a", kLeft), gradient(kRight)},
+     [](const Views& v) { addmm_backward_b(v[0], v[1], 3, v[2]); }},
+    {"conv",
+     "conv1d",
+     {kReadX, tied("weight", kFilters), tied("bias", {4}), result(kFiltered)},
+     [](const Views& v) { conv(v[0], v[1], v[2], filtering(), v[3]); }},
+    {"conv_backward_x",
+     "conv1d",
+     {dy(kFiltered), tied("weight", kFilters), kDx},
+     [](const Views& v) { conv_backward_x(v[0], v[1], filtering(), v[2]); }},
+    {"conv_backward_weight",
+     "conv1d",
+     {dy(kFiltered), kTiedX, gradient(kFilters)},
+     [](const Views& v) { conv_backward_weight(v[0], v[1], filtering(), v[2]); }},
+    {"conv_backward_bias",
+     "conv1d",
+     {dy({4, 2}), gradient({4})},
+     [](const Views& v) { conv_backward_bias(v[0], filtering(), v[1]); }},
 };
 
 struct Fault {
@@ -247,6 +318,7 @@ TEST(Refusal, OfUnknownEnumerators) {
   expect_refusal("avg_pool3d", "data_format", [&] { avg_pool_shape(kX, pooling); });
   expect_refusal("max_pool3d", "data_format", [&] { max_pool_shape(kX, pooling); });
   expect_refusal("max_pool3d", "data_format", [&] { max_pool_winners_dtype(kX, pooling); });
+  expect_refusal("conv3d", "data_format", [&] { conv_shape(kX, kFilters, {format}); });
   expect_refusal("pad", "data_format", [&] { pad_shape(kX, {.data_format = format}); });
   expect_refusal("pad", "mode", [] { pad_shape(kX, {.mode = static_cast<PadMode>(kBadEnum)}); });
   expect_refusal("halfulp", "dtype", [] { size_of(static_cast<DType>(kBadEnum)); });
@@ -263,6 +335,10 @@ TEST(Refusal, OfImpossibleShapes) {
     expect_refusal("pad", part, [&] { pad_shape(x, widths()); });
     expect_refusal("frame", part, [&] { frame_shape(x, kFrames); });
     expect_refusal("isclose", part, [&] { isclose_shape(x, {}); });
+    expect_refusal("matmul", part, [&] { matmul_shape(x, {2}); });
+    expect_refusal("linear", part, [&] { linear_shape(x, {2}); });
+    expect_refusal("addmm", part, [&] { addmm_shape({}, {2}, x); });
+    expect_refusal("conv1d", part, [&] { conv_shape(kX, x, filtering()); });
     expect_refusal("eye", part, [&] { eye_shape(x[0], x[1]); });
   }
   const Dims largest{1, 1, 1, 1, 1, 1, 1, 2};
@@ -281,6 +357,58 @@ TEST(Refusal, OfContradictoryOptions) {
   expect_refusal("avg_pool2d", "window_count", [] {
     avg_pool_shape({1, 3, 3}, {.kernel_size = {2}, .window_count = {3}});
   });
+}
+
+TEST(Refusal, OfFactorsThatDoNotMatchNamesBoth) {
+  expect_refusal("matmul", "as many columns as b has rows, got shapes [2, 3] and [4, 3]",
+                 [] { matmul_shape(kLeft, kWeight); });
+  expect_refusal("matmul", "broadcast together, got shapes [2, 3, 2] and [3, 2, 1]", [] {
+    matmul_shape(kX, {3, 2, 1});
+  });
+  expect_refusal("matmul", "at least one axis, got shapes [] and [3]",
+                 [] { matmul_shape({}, {3}); });
+  expect_refusal("matmul", "size of the result", [] {
+    matmul_shape({1L << 31, 1}, {1, 1L << 31});
+  });
+  expect_refusal("linear", "same length, got shapes [2, 3] and [3, 4]",
+                 [] { linear_shape(kLeft, kRight); });
+  expect_refusal("linear", "one or two, got shapes [2, 3, 2] and [2, 3, 2]",
+                 [] { linear_shape(kX, kX); });
+  expect_refusal("addmm", "x must broadcast to the result's shape [2, 4], got shape [2, 3]",
+                 [] { addmm_shape(kLeft, kLeft, kRight); });
+  expect_refusal("matmul", "a and b must have the same dtype, got float16 and float32", [] {
+    matmul(Array(kHalf, kLeft), Array(DType::kFloat32, kRight), Array(kHalf, kProduct));
+  });
+  expect_refusal("matmul", "the dtype of a must be one of", [] {
+    matmul(Array(DType::kInt32, {2}), Array(DType::kInt32, {2}), Array(DType::kInt32, {}));
+  });
+}
+
+TEST(Refusal, OfAConvolutionThatCannotBe) {
+  const auto refuses = [](const char* part, const Dims& weight, const ConvOptions& options) {
+    expect_refusal(options.transposed ? "conv_transpose2d" : "conv2d", part, [&] {
+      conv_shape({1, 4, 5, 5}, weight, options);
+    });
+  };
+  const Dims weight{4, 4, 3, 3};
+  refuses("got x of shape [1, 4, 5, 5] and weight of shape [4, 2, 3, 3]", {4, 2, 3, 3}, {});
+  refuses("weight must have 4 axes", {4, 4, 3}, {});
+  refuses("must not be empty", {4, 4, 3, 0}, {});
+  refuses("kernel size must be at most", {4, 4, 1, 1L << 31}, {});
+  refuses("at least one window", weight, {.dilation = {3}});
+  refuses("stride must be from 1", weight, {.stride = {0}});
+  refuses("stride must hold one value", weight, {.stride = {1, 1, 1}});
+  refuses("dilation must be from 1", weight, {.dilation = {1L << 31}});
+  refuses("padding must be from 0", weight, {.padding = {-1}});
+  refuses("padding must be empty", weight, {.padding = {1}, .same_padding = true});
+  refuses("size of the result", weight, {.padding = {INT32_MAX}});
+  refuses("groups must be from 1", weight, {.groups = 0});
+  refuses("groups, which is 3, must divide", weight, {.groups = 3});
+  refuses("only a transposed", weight, {.output_padding = {0}});
+  refuses("\"same\" padding", weight, {.same_padding = true, .transposed = true});
+  refuses("at least one output", weight, {.padding = {4}, .transposed = true});
+  refuses("output_padding must be from 0 to 1", weight,
+          {.stride = {2}, .transposed = true, .output_padding = {2}});
 }
 
 TEST(Refusal, TellsAWrongTypeFromAWrongValue) {

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "agreement.h"
+#include "cpu/slow_paths.h"
 #include "cpu/target.h"
 #include "halfulp/halfulp.h"
 
@@ -24,7 +25,9 @@ const std::map<std::string_view, uint64_t> kHashes{
     {"pad", 0x28BB94385C92202D},           {"frame", 0x9D50CD6F60F88BC},
     {"masked_select", 0xD3D3892DB2671B6D}, {"lgamma", 0x726DDDD54A4D86EB},
     {"cast", 0x75EBCE7BA6786ED8},          {"isclose", 0xD1BEDD91CF870B3C},
-    {"eye", 0x38D66F8821BE3A6D},
+    {"eye", 0x38D66F8821BE3A6D},           {"matmul", 0xF10BC12F43C289AE},
+    {"linear", 0x78E289C46C9D3208},        {"addmm", 0x172C800F181071DD},
+    {"conv", 0x670AAFC7FE906AE8},          {"conv_transpose", 0x769CA6D00D563152},
 };
 
 // FNV-1a.
@@ -35,21 +38,34 @@ uint64_t hash_of(const Arrays& arrays, uint64_t hash) {
   return hash;
 }
 
+// Whether the drawn calls left some results to each tier of a product after the first.
+void expect_each_tier_since(const cpu::SlowPathCounts& before) {
+  using enum cpu::SlowPath;
+  if (cpu_targets().size() == 1) return;  // The plain code has no tiers.
+  for (const cpu::SlowPath path : {kProductBounds, kProductSecondPass, kProductExact}) {
+    const auto i = static_cast<size_t>(path);
+    EXPECT_GT(cpu::slow_path_counts()[i], before[i]) << cpu::kSlowPathNames[i];
+  }
+}
+
 using SameBits = testing::TestWithParam<Family>;
 
-TEST_P(SameBits, InHalfFormats) {
+TEST_P(SameBits, InTheDTypesOfSimdKernels) {
   Draw draw(1);
   Draw conditions(3);  // Apart, since the calls must not depend on how many targets there are.
   uint64_t hash = 0xCBF29CE484222325;
+  const cpu::SlowPathCounts slow_paths = cpu::slow_path_counts();
   for (int i = 0; i < kCalls; ++i) {
-    // A few calls are large enough for threads.
-    const Call call =
-        GetParam().call(draw, {static_cast<DType>(i % 2), i % 15 == 0 ? 150'000 : 6000});
+    // A few calls are large enough for threads, and for several blocks of a product.
+    const bool is_large = i % (GetParam().is_product ? 14 : 15) == 0;
+    const auto dtype = static_cast<DType>(i % GetParam().simd_dtypes());
+    const Call call = GetParam().call(draw, {dtype, is_large ? 150'000 : 6000});
     const Arrays expected = plain_results(call);
     ASSERT_EQ(difference_on_any_target(call, expected, conditions), "") << describe(call);
     hash = hash_of(expected, hash);
   }
   EXPECT_EQ(hash, kHashes.at(GetParam().name)) << std::hex << std::uppercase << "0x" << hash;
+  if (GetParam().is_product) expect_each_tier_since(slow_paths);
 }
 
 // These have no hashes, since their lgamma is the C library's.
