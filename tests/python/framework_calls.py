@@ -44,6 +44,11 @@ def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
 
+def present(gradients):
+    """The gradients, without the None of an absent array."""
+    return tuple(it for it in as_tuple(gradients) if it is not None)
+
+
 def first(result):
     return as_tuple(result)[0]
 

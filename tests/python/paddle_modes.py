@@ -29,6 +29,8 @@ def to_paddle(array):
 
 
 def to_numpy(tensor):
+    if tensor is None:
+        return None
     if isinstance(tensor, tuple):
         return tuple(map(to_numpy, tensor))
     return _from_paddle(tensor.numpy())

@@ -13,6 +13,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import halfulp.torch  # noqa: F401  Nor may the bridge be loaded during a call.
 import hostile
+from framework_calls import first
 from samples import BFLOAT16
 
 # PyTorch's dispatcher raises these, and so does reading the answer of allclose.
@@ -158,8 +159,12 @@ def test_a_lazy_zero_is_read_as_zeros_or_refused():
 )
 def test_a_tensor_without_data_gives_no_values(change):
     def judge(result, op, args, name):
-        first = result[0] if isinstance(result, tuple) else result
+        # One factor's gradient does not read that factor itself, but the other's does.
+        results = (
+            result if op.startswith("grad.") and isinstance(result, tuple) else [first(result)]
+        )
         if hostile.is_read(op, args, name):
-            assert first.untyped_storage().device.type == "meta", "it gave values"
+            devices = [it.untyped_storage().device.type for it in results if it is not None]
+            assert "meta" in devices, "it gave values"
 
     assert not faults(change, judge)

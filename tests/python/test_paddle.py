@@ -6,13 +6,13 @@ import halfulp
 from exactness import assert_same_bits
 from framework_calls import (
     SHAPE,
-    as_tuple,
     converted,
     each_call,
     first,
     floating,
     gradient_args,
     in_dtype,
+    present,
 )
 from halfulp.testing import _oracle as oracle
 from paddle_modes import to_numpy, to_paddle
@@ -40,7 +40,7 @@ def test_values_and_gradients(layout, op, args, dtype):
     assert [2 * s for s in first(y).strides] == list(first(function(x, **args)).strides)
     first(y).backward(to_paddle(dy))
     expected_dx = getattr(oracle.grad, op)(dy, x, **gradient_args(args))
-    assert_same_bits(tuple(to_numpy(it.grad) for it in leaves), as_tuple(expected_dx))
+    assert_same_bits(tuple(to_numpy(it.grad) for it in leaves), present(expected_dx))
     dx = getattr(halfulp.grad, op)(to_paddle(dy), leaf.detach(), **gradient_args(tensor_args))
     assert_same_bits(to_numpy(dx), expected_dx)
 

@@ -8,13 +8,13 @@ from configurations import random_frame, random_pad, random_pool
 from exactness import assert_same_bits
 from framework_calls import (
     SHAPE,
-    as_tuple,
     converted,
     each_call,
     first,
     floating,
     gradient_args,
     in_dtype,
+    present,
 )
 from halfulp import _native
 from halfulp._ops import OPS
@@ -41,7 +41,7 @@ def test_values_and_gradients(layout, op, args, dtype):
     assert to_numpy(first(y)).strides == first(function(x, **args)).strides
     expected_dx = getattr(oracle.grad, op)(dy, x, **gradient_args(args))
     gradients = torch.autograd.grad(first(y), [leaf, *others.values()], to_torch(dy))
-    assert_same_bits(to_numpy(gradients), as_tuple(expected_dx))
+    assert_same_bits(to_numpy(gradients), present(expected_dx))
     dx = getattr(halfulp.grad, op)(to_torch(dy), leaf.detach(), **gradient_args(tensor_args))
     assert_same_bits(to_numpy(dx), expected_dx)
 

@@ -1,11 +1,14 @@
 """Products under PyTorch's transforms and compiler, with every one of their arrays in play."""
 
+import functools
 import itertools
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import halfulp
@@ -216,3 +219,28 @@ def test_an_exported_program_stays_free_of_halfulp():
         program = torch.export.export(layer, (x,))
         assert torch.equal(program.module()(x), halfulp.linear(x, layer.weight, layer.bias))
     assert "halfulp" not in str(program.graph)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
+def test_a_trace_stays_free_of_halfulp():
+    def function(x, weight):
+        return F.conv1d(x, weight)
+
+    tensors = tuple(whole_numbers([(2, 3, 9), (4, 3, 3)]))
+    with enabled(reproducible=True):
+        traced = torch.jit.trace(function, tensors)
+        counts(reset=True)
+        assert_rounded(traced(*tensors), function(*widened(tensors)))
+    assert counts().taken == {"_convolution": 1}
+
+
+@each_direct
+def test_checkpoints_and_unusual_kinds_of_dy(ours, theirs, shapes):
+    tensors = [x.requires_grad_() for x in whole_numbers(shapes)]
+    exact = with_gradients(theirs, widened(tensors), BFLOAT16)
+    repeated = functools.partial(checkpoint, ours, use_reentrant=False)
+    assert_rounded(with_gradients(repeated, tensors, BFLOAT16), exact)
+    (dy,) = whole_numbers([exact[0].shape], seed=1)
+    assert_rounded([*torch.autograd.grad(ours(*tensors), tensors, dy.to_sparse())], exact[1:])
+    pairs = torch.autograd.grad(ours(*tensors), tensors, TwoTensor(dy, dy))
+    assert_rounded([pair.b for pair in pairs], exact[1:])

@@ -11,6 +11,8 @@ from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
 import halfulp
+from halfulp._ops import conv, matmul
+from halfulp.testing import assert_correct, from_torch
 from halfulp.torch import counts, enable, enabled
 from torch_calls import random_product
 from torch_products import (
@@ -100,6 +102,21 @@ def test_no_call_enters_python_and_no_gradient_needs_the_drop_in(name, function,
     assert not [file for file in files if file.startswith(tuple(halfulp.__path__))]
     halfulp.torch.disable()
     assert all(map(torch.equal, with_gradients(lambda *_: y, tensors, BFLOAT16), expected))
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        pytest.param(op, dtype, marks=[] if is_quick else [pytest.mark.full])
+        for op in [*matmul.__all__, *conv.__all__]
+        for dtype in ("float16", "bfloat16")
+        for is_quick in [dtype == "bfloat16" and op in ("linear", "conv1d")]
+    ],
+)
+def test_the_harness_finds_each_op_rounded(op, dtype):
+    with enabled(reproducible=True):
+        assert_correct(op, from_torch(op), dtype=dtype, level="rounded")
+    assert counts().taken
 
 
 def test_what_each_state_takes():

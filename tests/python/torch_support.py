@@ -21,6 +21,8 @@ def to_torch(array):
 
 
 def to_numpy(tensor):
+    if tensor is None:
+        return None
     if isinstance(tensor, tuple):
         return tuple(map(to_numpy, tensor))
     if tensor.dtype == torch.bfloat16:
