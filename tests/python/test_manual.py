@@ -49,7 +49,7 @@ def test_a_halfulp_command_runs(command, tmp_path, monkeypatch, capsys):
 
 def test_the_signatures_are_the_real_ones():
     text = (ROOT / "docs" / "ops.md").read_text()
-    shown = re.findall(r"(?:^|^\| `)(\w+)\(((?:x|num_rows)\b[^)]*)\)", text, re.M)
+    shown = re.findall(r"(?:^|^\| `)(\w+)\(((?:a|x|num_rows)\b[^)]*)\)", text, re.M)
     assert len(shown) >= 11
     for name, parameters in shown:
         real = inspect.signature(getattr(halfulp, name)).parameters.values()
