@@ -15,14 +15,16 @@ enum class SlowPath : uint8_t {
   kRationalSum,        // An exact sum had several divisors.
   kDigamma,            // A float32 product lay too near a rounding boundary.
   kIsClose,            // A float32 difference lay too near the tolerance.
+  kProductRefined,     // A float32 estimate did not settle this sum of products.
   kProductBounds,      // A double sum of products near this one was inexact, so it needed a bound.
   kProductSecondPass,  // So many of those stayed undecided that all were summed again, downward.
   kProductExact,       // No bounds settled this sum of products.
 };
 
 inline constexpr std::array kSlowPathNames{
-    "double_sum", "banded_sum", "reordered_sum",  "exact_sum",           "rational_sum",
-    "digamma",    "isclose",    "product_bounds", "product_second_pass", "product_exact"};
+    "double_sum",   "banded_sum", "reordered_sum",   "exact_sum",      "rational_sum",
+    "digamma",      "isclose",    "product_refined", "product_bounds", "product_second_pass",
+    "product_exact"};
 using SlowPathCounts = std::array<int64_t, kSlowPathNames.size()>;
 
 // Counts on this thread alone, so that data which is often slow causes no contention.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <type_traits>
 
 namespace halfulp {
 namespace {
@@ -22,6 +23,32 @@ struct Parts {
   }
 };
 
+// The sum of the products at each place. The values of halves have at most 26 bits, so 512 of their
+// products fit 64 bits. Neighbouring terms go to different copies of the sums, so that they need
+// not wait for each other.
+template <class F, int kCopies>
+auto sum_by_place(const SplitTerms<F>& a, const SplitTerms<F>& b) {
+  using Bin = std::conditional_t<Half<F>, int64_t, Int128>;
+  constexpr size_t kBins = 2 * SplitTerms<F>::kPlaces;
+  std::array<std::array<Bin, kBins>, kCopies> copies;
+#pragma GCC unroll 128
+  for (size_t i = 0; i < kCopies * kBins; ++i) copies[i / kBins][i % kBins] = 0;
+  for (int64_t first = 0; first < a.count; first += SplitTerms<F>::kGroup) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < SplitTerms<F>::kGroup; ++i) {
+      const int64_t term = first + i;
+      copies[i % kCopies][size_t{a.places[term]} + b.places[term]] +=
+          Bin{a.values[term]} * b.values[term];
+    }
+  }
+  std::array<Bin, kBins> bins;
+  for (size_t place = 0; place < kBins; ++place) {
+    bins[place] = 0;
+    for (const auto& copy : copies) bins[place] += copy[place];
+  }
+  return bins;
+}
+
 }  // namespace
 
 void ExactDot::add_product(double a, double b) {
@@ -34,44 +61,23 @@ void ExactDot::add_product(double a, double b) {
   add(Int128{first.significand} * second.significand, first.exponent + second.exponent);
 }
 
-// Such a product is exact in a double, has at most 48 bits, and lies within [2^-298, 2^256) unless
-// it is zero. Shifted to a digit's boundary, it is 32 bits of that digit and at most 47 of the
-// next.
-void ExactDot::add_narrow_products(const double* a, const double* b, int64_t count) {
-  constexpr int kLowest = -11;  // The digit of 2^(-298 - 47), counted from the ones.
-  constexpr int kPlaces = 19;
-  constexpr int64_t kMostAtOnce = 1 << 13;
-  // Neighbouring terms go to different copies, so that they need not wait for each other.
-  constexpr int kCopies = 4;
-
-  use_digits(kOnesDigit + kLowest, kOnesDigit + kLowest + kPlaces + 1);
-  for (int64_t done = 0; done < count; done += kMostAtOnce) {
-    std::array<std::array<int64_t, kPlaces>, kCopies> sums{};
-    for (int64_t i = done; i < std::min(done + kMostAtOnce, count); ++i) {
-      const double product = a[i] * b[i];
-      const auto bits = std::bit_cast<int64_t>(product);
-      const auto place = static_cast<uint32_t>((bits >> 52 & 0x7FF) - (1023 + 47 + 32 * kLowest));
-      if (place >= 32 * (kPlaces - 1)) [[unlikely]] {
-        non_finite_ += product;  // It may also be a zero, which does no harm.
-        continue;
-      }
-      const int64_t sign = bits >> 63;
-      const int64_t magnitude = (bits >> 5 & ((int64_t{1} << 47) - 1)) | int64_t{1} << 47;
-      const int64_t value = (magnitude ^ sign) - sign;
-      int64_t* sum = &sums[i % kCopies][place / 32];
-      sum[0] += value << place % 32 & kDigitMask;
-      sum[1] += value >> (32 - place % 32);
+template <class F>
+void ExactDot::add_products(const SplitTerms<F>& a, const SplitTerms<F>& b) {
+  if (!a.is_split || !b.is_split) {
+    for (int64_t i = 0; i < a.count; ++i)
+      add_product(to_double<F>(a.bits[i]), to_double<F>(b.bits[i]));
+  } else if constexpr (!std::is_same_v<F, Float64>) {
+    const auto bins = a.count <= 128 ? sum_by_place<F, 2>(a, b) : sum_by_place<F, 4>(a, b);
+    for (int place = 0; place < std::ssize(bins); ++place) {
+      if (bins[place] != 0) add(bins[place], 16 * place + 2 * F::kUnitExponent);
     }
-    int64_t* digits = &digits_[kOnesDigit + kLowest];
-    for (int place = 0; place < kPlaces; ++place) {
-      int64_t total = 0;
-      for (const auto& copy : sums) total += copy[place];
-      digits[place] += total & kDigitMask;
-      digits[place + 1] += total >> 32;
-    }
-    count_addition();
   }
 }
+
+template void ExactDot::add_products(const SplitTerms<Float16>&, const SplitTerms<Float16>&);
+template void ExactDot::add_products(const SplitTerms<BFloat16>&, const SplitTerms<BFloat16>&);
+template void ExactDot::add_products(const SplitTerms<Float32>&, const SplitTerms<Float32>&);
+template void ExactDot::add_products(const SplitTerms<Float64>&, const SplitTerms<Float64>&);
 
 void ExactDot::scale(double factor) {
   if (non_finite_ != 0) {

@@ -5,6 +5,7 @@
 
 #include "numeric/formats.h"
 #include "numeric/integer.h"
+#include "numeric/split_terms.h"
 
 namespace halfulp {
 
@@ -20,13 +21,15 @@ class ExactDot {
 
   void add_product(double a, double b);
 
-  // The same for many pairs, faster. Every value must be one that a float32 can hold.
-  void add_narrow_products(const double* a, const double* b, int64_t count);
+  // The same for many pairs, faster.
+  template <class F>
+  void add_products(const SplitTerms<F>& a, const SplitTerms<F>& b);
 
   // Multiplies the sum, which may be done once.
   void scale(double factor);
 
-  // Rounds to nearest, ties to even. Every zero is +0, and NaN is the canonical one.
+  // Rounds to nearest, ties to even. Every zero is +0, and NaN is the canonical one. This uses up
+  // the sum.
   template <class F>
   BitsOf<F> round() {
     if (non_finite_ != 0) return from_double<F>(non_finite_);

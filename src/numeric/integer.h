@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "numeric/portable.h"
 
@@ -20,6 +21,17 @@ HALFULP_PORTABLE constexpr int64_t floor_mod(int64_t a, int64_t b) {
   return a % b + (a % b < 0 ? b : 0);
 }
 HALFULP_PORTABLE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// The x with x * value = 1 modulo a modulus that shares no factor with the value.
+inline int64_t modular_inverse(int64_t value, int64_t modulus) {
+  std::pair<int64_t, int64_t> a{modulus, 0};
+  std::pair<int64_t, int64_t> b{value % modulus, 1};
+  while (b.first != 0) {
+    const int64_t quotient = a.first / b.first;
+    a = std::exchange(b, {a.first - quotient * b.first, a.second - quotient * b.second});
+  }
+  return floor_mod(a.second, modulus);
+}
 
 // [begin, end)
 struct Range {

@@ -79,9 +79,9 @@ auto* check_forward(const Table& table, const Checks& check, const ConstView& x,
 // The checks of a backward pass, where dx stands for x. Returns its kernel.
 template <class Table>
 auto* check_backward(const Table& table, const Checks& check, const ConstView& dy,
-                     const Dims& y_shape, const View& dx) {
+                     const Dims& y_shape, const View& dx, const char* x_name = "x") {
   check.output("the gradient", dx);
-  auto* kernel = find_kernel(table, check, "x", dx);
+  auto* kernel = find_kernel(table, check, x_name, dx);
   check.input("grad_out", dy, y_shape, dx.dtype, dx.device);
   check.apart("the gradient", dx, "grad_out", dy);
   return kernel;

@@ -86,6 +86,9 @@ struct ConvCase {
 constexpr DataFormat kLines = DataFormat::kNCL;
 
 const std::array kConvCases{
+    ConvCase{"long_stride", {1, 1, 3'000'001}, {1, 1, 1}, {kLines, {3'000'000}}},
+    ConvCase{"many_phases", {1, 1, 300'000}, {1, 1, 150'000}, {kLines, {300'001}, {}, {2}}},
+    ConvCase{"long_kernel_with_a_nan", {1, 1, 1}, {1, 1, 200'000}, {kLines, {1}, {199'999}}, true},
     ConvCase{"many_patches", {1, 32, 181, 181}, {5, 32, 3, 3}, {.padding = {1}}},
     ConvCase{"nan_weight", {1, 32, 181, 181}, {1, 32, 3, 3}, {.padding = {1}}, true},
     ConvCase{"depthwise",

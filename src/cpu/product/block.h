@@ -28,7 +28,7 @@ struct Block {
 // A block's sums in doubles, row by row. Rows and columns are padded, so that kernels can write
 // whole tiles. The padding's columns hold sums too, of zeros or of a real column.
 struct Sums {
-  static constexpr int64_t kPadding = 8;
+  static constexpr int64_t kPadding = 16;
 
   double* values;
   int64_t stride;

@@ -17,11 +17,14 @@ constexpr size_t kA = Contraction::kA;
 constexpr size_t kB = Contraction::kB;
 
 // Fewer products than this would leave most lanes idle.
-constexpr int64_t kSmallestLanewiseBatch = 4;
+constexpr int64_t kSmallestLanewiseBatch = 3;
 // A product of this many multiplications takes about as long as setting up a block does.
 constexpr int64_t kTinyProduct = 4096;
 // Patches that meet no more channels than this cost more to gather than to multiply.
 constexpr int64_t kMostLanewiseChannels = 8;
+
+// Shorter runs of adjacent elements are no quicker to copy than scattered ones.
+constexpr int64_t kShortestRun = 6;
 
 const Axes::Axis& innermost(const Axes& axes) { return axes[axes.rank() - 1]; }
 
@@ -50,8 +53,9 @@ void transpose(Contraction& product) {
   product.windowed = kA + kB - product.windowed;
 }
 
-// The results keep their order in memory. The terms take that of the factor which gains more from
-// it. A factor whose lines are adjacent is read along those, in any order of terms.
+// The results keep their order in memory. The terms can follow only one factor's. A factor whose
+// lines are adjacent is read along those, and any order of terms suits it. Of the others, the one
+// with more lines decides.
 void sort_axes(Contraction& product) {
   for (Axes* axes : {&product.batch, &product.rows, &product.columns}) {
     axes->merge();
@@ -60,7 +64,7 @@ void sort_axes(Contraction& product) {
   }
   const auto gain = [](const Axes& lines, size_t factor) {
     const Axes::Axis& run = innermost(lines);
-    const bool is_adjacent = run.length >= 8 && std::abs(run.stride[factor]) <= 2;
+    const bool is_adjacent = run.length >= kShortestRun && std::abs(run.stride[factor]) <= 2;
     return is_adjacent ? 0 : lines.size();
   };
   product.terms.merge();
@@ -84,8 +88,10 @@ bool is_better_transposed(const Contraction& product, const ProductKernels& kern
   const int64_t rows = product.rows.size();
   const int64_t columns = product.columns.size();
   if (std::min(rows, columns) < kernels.tile_columns) return columns < rows;
+  // Runs as short as the phases of a transposed convolution do not count as adjacent.
   const auto spacing = [](const Axes& axes) {
-    return innermost(axes).stride[Contraction::kResult] * (innermost(axes).length < 4 ? 8 : 1);
+    return std::pair(innermost(axes).length < kShortestRun,
+                     innermost(axes).stride[Contraction::kResult]);
   };
   return spacing(product.rows) < spacing(product.columns);
 }

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
+#include <new>
 #include <numeric>
+#include <utility>
 
 #include "core/dtype.h"
 #include "cpu/parallel.h"
@@ -14,135 +15,149 @@
 namespace halfulp::cpu {
 namespace {
 
-// The results in a square cell of this side share the work of gathering their lines.
-constexpr int64_t kCellSide = 16;
-constexpr int64_t kTermsAtOnce = 512;
+// The results in a square cell of this side share the work of preparing their lines.
+constexpr int64_t kCellSide = 32;
 
-// Widened lines of one factor, for some terms. It keeps the last line that it read into each slot.
+// Some terms of one factor's lines. It keeps the last line that it read into each slot.
+template <class F>
 class Lines {
  public:
   Lines(const Contraction& product, size_t factor, Scratch& memory)
-      : product_(product),
-        factor_(factor),
-        kernels_(product_kernels(product.dtype)),
-        matrix_(product, factor, Axes(), product.terms),
-        values_(memory.reserve<double>(kCellSide * kTermsAtOnce)) {
+      : matrix_(product, factor, Axes(), product.terms),
+        slots_(memory.reserve<SplitTerms<F>>(kCellSide)) {
     matrix_.is_along_terms = true;
+    keys_.fill({-1, -1});
   }
 
-  void select(Range terms) {
-    terms_ = terms;
-    is_filled_.fill(false);
-  }
-
-  // The line that the result at this point reads.
-  const double* through(const Point& point, int64_t slot) {
-    Point key{point[factor_]};
-    if (factor_ == product_.windowed) {
-      std::copy_n(&point[Contraction::kFirstCoordinate], Contraction::kCoordinates, &key[1]);
+  // `number` tells the lines of a block apart. `point` gives the point of a result on this one.
+  const SplitTerms<F>& get(int64_t number, Range terms, const auto& point) {
+    const int64_t slot = number % kCellSide;
+    if (keys_[slot] != std::pair(number, terms.begin)) {
+      keys_[slot] = {number, terms.begin};
+      const Strip line = matrix_.read(point(), {0, 1}, terms, Workspace::of_this_thread().gathered);
+      slots_[slot].assign(static_cast<const BitsOf<F>*>(line.data), terms.size());
     }
-    double* line = values_ + slot * kTermsAtOnce;
-    if (is_filled_[slot] && keys_[slot] == key) return line;
-    is_filled_[slot] = true;
-    keys_[slot] = key;
-    const void* data = matrix_.read(point, {0, 1}, terms_, Workspace::of_this_thread()).data;
-    if (kernels_ != nullptr) {
-      kernels_->widen(data, line, terms_.size());
-      return line;
-    }
-    with_format(product_.dtype, [&]<class F>(F) {
-      std::transform(static_cast<const BitsOf<F>*>(data),
-                     static_cast<const BitsOf<F>*>(data) + terms_.size(), line, to_double<F>);
-    });
-    return line;
+    return slots_[slot];
   }
 
  private:
-  const Contraction& product_;
-  size_t factor_;
-  const ProductKernels* kernels_;
   Matrix matrix_;
-  double* values_;
-  Range terms_;
-  std::array<bool, kCellSide> is_filled_{};
-  std::array<Point, kCellSide> keys_;
+  SplitTerms<F>* slots_;
+  std::array<std::pair<int64_t, int64_t>, kCellSide> keys_;
 };
 
-struct Pending {
-  Point point;
-  int64_t row_slot;
-  int64_t column_slot;
-  ExactDot sum;
-};
+// The points of a block's rows or columns. It keeps the last one that it found for each slot.
+class Points {
+ public:
+  Points(const Axes& axes, int64_t first, const Point& origin)
+      : axes_(axes), first_(first), origin_(origin) {
+    numbers_.fill(-1);
+  }
 
-void finish(const Contraction& product, Pending& result) {
-  with_format(product.dtype, [&]<class F>(F) {
-    if (product.alpha != 1) result.sum.scale(product.alpha);
-    if (const auto* addend = static_cast<const BitsOf<F>*>(product.addend)) {
-      result.sum.add_product(product.beta,
-                             to_double<F>(addend[result.point[Contraction::kAddend]]));
+  const Point& operator[](int64_t number) {
+    const int64_t slot = number % kCellSide;
+    if (std::exchange(numbers_[slot], number) != number) {
+      points_[slot] = origin_ + axes_.at(first_ + number);
     }
-    static_cast<BitsOf<F>*>(product.result)[result.point[Contraction::kResult]] =
-        result.sum.round<F>();
-  });
-}
+    return points_[slot];
+  }
 
-void compute_cell(const Contraction& product, std::span<Pending> cell, Lines& a, Lines& b) {
-  const int64_t count = product.terms.size();
-  for (int64_t first = 0; first < count; first += kTermsAtOnce) {
-    const Range terms{first, std::min(first + kTermsAtOnce, count)};
-    a.select(terms);
-    b.select(terms);
-    for (Pending& result : cell) {
-      const double* row = a.through(result.point, result.row_slot);
-      const double* column = b.through(result.point, result.column_slot);
-      if (product.dtype != DType::kFloat64) {
-        result.sum.add_narrow_products(row, column, terms.size());
-        continue;
+ private:
+  const Axes& axes_;
+  int64_t first_;
+  Point origin_;
+  std::array<int64_t, kCellSide> numbers_;
+  std::array<Point, kCellSide> points_;
+};
+
+template <class F>
+class ExactBlock {
+ public:
+  ExactBlock(const Contraction& product, const Block& block, int64_t stride)
+      : product_(product),
+        stride_(stride),
+        is_lanewise_(&block.column_axes == &product.batch),
+        rows_(block.row_axes, block.rows.begin, block.origin),
+        columns_(block.column_axes, block.columns.begin, {}),
+        a_(product, Contraction::kA, workspace_.wide_a),
+        b_(product, Contraction::kB, workspace_.wide_b) {}
+
+  void compute(std::span<const int32_t> positions) {
+    auto* const cell = workspace_.exact.reserve<Pending>(
+        std::min<int64_t>(std::ssize(positions), kCellSide * kCellSide));
+    while (!positions.empty()) {
+      // A band is the positions in each of some rows. Its cells take them from left to right.
+      const int64_t first_row = positions[0] / stride_;
+      std::array<std::span<const int32_t>, kCellSide> band;
+      int64_t height = 0;
+      for (; height < kCellSide && !positions.empty(); ++height) {
+        const int64_t row_end = (first_row + height + 1) * stride_;
+        band[height] =
+            positions.first(std::ranges::lower_bound(positions, row_end) - positions.begin());
+        positions = positions.subspan(band[height].size());
       }
-      for (int64_t i = 0; i < terms.size(); ++i) result.sum.add_product(row[i], column[i]);
+      for (int64_t end = kCellSide; end - kCellSide < stride_; end += kCellSide) {
+        Pending* next = cell;
+        for (int64_t i = 0; i < height; ++i) {
+          const int64_t start = (first_row + i) * stride_;
+          for (; !band[i].empty() && band[i][0] - start < end; band[i] = band[i].subspan(1)) {
+            new (next++) Pending{first_row + i, band[i][0] - start, {}};
+          }
+        }
+        if (next != cell) compute_cell({cell, next});
+      }
     }
   }
-  for (Pending& result : cell) finish(product, result);
-}
+
+ private:
+  struct Pending {
+    int64_t row;
+    int64_t column;
+    ExactDot sum;
+  };
+
+  void compute_cell(std::span<Pending> cell) {
+    const int64_t count = product_.terms.size();
+    for (int64_t first = 0; first < count; first += SplitTerms<F>::kMost) {
+      const Range terms{first, std::min(first + SplitTerms<F>::kMost, count)};
+      for (Pending& result : cell) {
+        const auto point = [&] { return rows_[result.row] + columns_[result.column]; };
+        const int64_t position = result.row * stride_ + result.column;
+        result.sum.add_products(a_.get(is_lanewise_ ? position : result.row, terms, point),
+                                b_.get(is_lanewise_ ? position : result.column, terms, point));
+        if (terms.end == count) finish(result);
+      }
+    }
+  }
+
+  void finish(Pending& result) {
+    const auto offset = [&](size_t array) {
+      return rows_[result.row][array] + columns_[result.column][array];
+    };
+    if (product_.alpha != 1) result.sum.scale(product_.alpha);
+    if (const auto* addend = static_cast<const BitsOf<F>*>(product_.addend)) {
+      result.sum.add_product(product_.beta, to_double<F>(addend[offset(Contraction::kAddend)]));
+    }
+    static_cast<BitsOf<F>*>(product_.result)[offset(Contraction::kResult)] =
+        result.sum.template round<F>();
+  }
+
+  const Contraction& product_;
+  Workspace& workspace_ = Workspace::of_this_thread();
+  int64_t stride_;
+  bool is_lanewise_;  // Then the columns are different products, so no two results share a line.
+  Points rows_;
+  Points columns_;
+  Lines<F> a_;
+  Lines<F> b_;
+};
 
 }  // namespace
 
-void compute_exactly(const Contraction& product, const Block& block, std::span<int32_t> positions,
-                     int64_t stride) {
-  Workspace& workspace = Workspace::of_this_thread();
-  Lines a(product, Contraction::kA, workspace.wide_a);
-  Lines b(product, Contraction::kB, workspace.wide_b);
-  auto* pending = workspace.exact.reserve<Pending>(
-      std::min<int64_t>(std::ssize(positions), kCellSide * kCellSide));
-
-  // Each position becomes its cell's number, followed by its place in the cell.
-  constexpr auto kSide = static_cast<int32_t>(kCellSide);
-  const auto cells_across = static_cast<int32_t>(ceil_div(stride, kCellSide));
-  for (int32_t& position : positions) {
-    const int32_t row = position / static_cast<int32_t>(stride);
-    const int32_t column = position % static_cast<int32_t>(stride);
-    position = ((row / kSide * cells_across + column / kSide) * kSide + row % kSide) * kSide +
-               column % kSide;
-  }
-  std::sort(positions.begin(), positions.end());
-
-  for (auto next = positions.begin(); next != positions.end();) {
-    const int32_t cell = *next / (kSide * kSide);
-    const int64_t first_row = block.rows.begin + cell / cells_across * kCellSide;
-    const int64_t first_column = block.columns.begin + cell % cells_across * kCellSide;
-    Pending* end = pending;
-    for (; next != positions.end() && *next / (kSide * kSide) == cell; ++next) {
-      const int32_t row = *next / kSide % kSide;
-      const int32_t column = *next % kSide;
-      new (end++) Pending{block.origin + block.row_axes.at(first_row + row) +
-                              block.column_axes.at(first_column + column),
-                          row,
-                          column,
-                          {}};
-    }
-    compute_cell(product, {pending, end}, a, b);
-  }
+void compute_exactly(const Contraction& product, const Block& block,
+                     std::span<const int32_t> positions, int64_t stride) {
+  with_format(product.dtype,
+              [&]<class F>(F) { ExactBlock<F>(product, block, stride).compute(positions); });
 }
 
 void contract_exactly(const Contraction& product) {

@@ -17,6 +17,18 @@ struct Strip {
   bool is_along_terms;
 };
 
+// The dot products of one row and some columns, all in their own dtype.
+struct RowDots {
+  const void* row;
+  Strip columns;
+  int64_t count;
+  double* sums;     // One for each dot product, which is added to it.
+  double* scratch;  // A double for each term.
+  // If this is set, dot product i is with column positions[i] - start, and otherwise with column i.
+  const int32_t* positions = nullptr;
+  int64_t start = 0;
+};
+
 // The sums of several small products, side by side in the lanes of a vector. Offsets count doubles.
 struct LanewiseJob {
   const double* a;
@@ -35,24 +47,38 @@ struct LanewiseJob {
 // The inner loops for one dtype. All round in the current mode.
 struct ProductKernels {
   static constexpr int64_t kMostThinRows = 4;
+  static constexpr int64_t kFloatRun = 24;
   // `round` takes multiples of this many values.
   static constexpr int64_t kRoundingStep = 32;
 
   int64_t lanes;  // The doubles in a vector.
-  int64_t tile_rows;
   int64_t tile_columns;
 
   // Widens a strip into panels of `lanes` lines, each of which is a vector for each term. Adds
-  // at least each line's sum of squares to `squares`, unless that is null.
-  void (*pack)(const Strip& strip, double* panels, double* squares);
+  // at least each line's sum of squares to `squares`, unless that is null. Some squares may count
+  // twice, since a line's last load overlaps the one before it.
+  void (*pack)(const Strip& strip, double* panels, int64_t panel_size, double* squares);
   // The products of packed rows and packed columns.
   void (*multiply)(const double* a, int64_t rows, const double* b, int64_t columns, int64_t terms,
                    double* sums, int64_t stride, bool accumulates);
 
+  // The same two in float32, with twice the lines in a panel. Only bfloat16 has them. Term k's
+  // square counts weights[k] times. Each kFloatRun products are summed apart, then those sums are
+  // added up in order, and only that total is added in double.
+  void (*pack_floats)(const Strip& strip, const float* weights, float* panels, double* squares);
+  void (*multiply_floats)(const float* a, int64_t rows, const float* b, int64_t columns,
+                          int64_t terms, double* sums, int64_t stride, bool accumulates);
+
   // These add the products of a few rows, which are `b.terms` doubles each, and unpacked columns.
+  // The first is for strips along the terms, and at least two rows.
   void (*add_dots)(const double* a, int64_t rows, const Strip& b, double* sums, int64_t stride);
   void (*add_multiples)(const double* a, int64_t rows, const Strip& b, double* sums,
                         int64_t stride);
+
+  // The same two for one row, faster. The second may leave some columns, and returns how many it
+  // did, from the first on. Its scratch has a double for each column.
+  void (*add_row_dots)(const RowDots& job);
+  int64_t (*add_row_multiples)(const double* a, const Strip& b, double* sums, double* scratch);
 
   void (*multiply_lanewise)(const LanewiseJob& job);
 

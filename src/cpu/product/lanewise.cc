@@ -15,10 +15,14 @@
 namespace halfulp::cpu {
 namespace {
 
-// So many products of the batch are a cache line of a channels-last array.
-constexpr int64_t kProductsInBlock = 32;
-// The slabs and the sums of one vector's products take about this much of the first cache.
-constexpr int64_t kCachedBytes = 32 << 10;
+// In a channels-last array, this many products of the batch span whole cache lines.
+constexpr int64_t kProductsInBlock = 64;
+constexpr int64_t kMostProductsInBlock = 512;
+// The slabs and the sums of one vector's products take at most this much. Smaller boxes would fit
+// L1, but lose more to their set-up and their overlap.
+constexpr int64_t kCachedBytes = 64 << 10;
+
+constexpr int64_t kHuge = int64_t{1} << 60;
 
 constexpr size_t kFirstCoordinate = Contraction::kFirstCoordinate;
 
@@ -64,14 +68,15 @@ class Slab {
       }
     }
 
+    if (size() == kHuge) return;  // Only its size is of use, for cutting the box.
+
     // The slab keeps the factor's order in memory.
     std::array<int64_t, kMaxLoopRank> strides{};
     for (int i = 0; i < axes.rank(); ++i) {
       const auto key = [&](int j) { return std::pair(-std::abs(axes[j].stride[factor]), j); };
       strides[i] = 1;
       for (int j = 0; j < axes.rank(); ++j) {
-        if (key(j) > key(i) && __builtin_mul_overflow(strides[i], axes[j].length, &strides[i]))
-          return;
+        if (key(j) > key(i)) strides[i] *= axes[j].length;
       }
     }
     for (size_t side = 0; side < 3; ++side) {
@@ -87,11 +92,11 @@ class Slab {
     axes.sort_by(factor);
   }
 
-  // As a double, because a box that is yet to be cut may span a huge dilation.
-  [[nodiscard]] double size() const {
-    double size = 1;
-    for (int i = 0; i < axes.rank(); ++i) size *= static_cast<double>(axes[i].length);
-    return size;
+  // A box that is yet to be cut may span a huge dilation, so this stops counting at kHuge.
+  [[nodiscard]] int64_t size() const {
+    Int128 size = 1;
+    for (int i = 0; i < axes.rank(); ++i) size = std::min<Int128>(size * axes[i].length, kHuge);
+    return static_cast<int64_t>(size);
   }
 
   Axes axes;
@@ -100,6 +105,11 @@ class Slab {
   std::array<Loop<1>, 3> places;  // How each side of the box moves through the slab.
 };
 
+bool is_inner(const Axes& axes, const Axes& others) {
+  const auto step = [](const Axes& of) { return of[of.rank() - 1].stride[Contraction::kResult]; };
+  return step(axes) < step(others);
+}
+
 class Lanewise final : public Method {
  public:
   Lanewise(const Contraction& product, const ProductKernels& kernels)
@@ -107,10 +117,15 @@ class Lanewise final : public Method {
         kernels_(kernels),
         whole_{{product.rows, product.columns, product.terms}},
         box_(whole_),
-        batch_(Partition::of(product.batch.size(), Sums::kPadding, kProductsInBlock)) {
+        are_columns_inner_(is_inner(product.columns, product.rows)) {
     const double most_vectors =
         static_cast<double>(kCachedBytes) / 8 / static_cast<double>(kernels.lanes);
     while (vectors_in_box() > most_vectors) halve_box();
+    // Smaller boxes leave room for more products, among which to share the set-up.
+    const auto products =
+        static_cast<int64_t>(kProductsInBlock * most_vectors / vectors_in_box() / 2);
+    batch_ = Partition::of(product.batch.size(), 16,
+                           std::clamp(products, kProductsInBlock, kMostProductsInBlock));
     blocks = batch_.parts * boxes(Box::kRows) * boxes(Box::kColumns);
     steps = boxes(Box::kTerms);
   }
@@ -119,17 +134,20 @@ class Lanewise final : public Method {
     const Range products = batch_[index % batch_.parts];
     index /= batch_.parts;
     Point origin = product_.origin;
-    Axes results = cut(Box::kColumns, index % boxes(Box::kColumns), origin);
+    const Axes columns = cut(Box::kColumns, index % boxes(Box::kColumns), origin);
     const Axes rows = cut(Box::kRows, index / boxes(Box::kColumns), origin);
-    for (int i = 0; i < rows.rank(); ++i) results.push_back(rows[i]);
+    Axes results = are_columns_inner_ ? rows : columns;
+    const Axes& inner = are_columns_inner_ ? columns : rows;
+    for (int i = 0; i < inner.rank(); ++i) results.push_back(inner[i]);
     visit({origin, results, {0, results.size()}, product_.batch, products});
   }
 
   void sum(const Block& block, Range steps, const Sums& sums) const override {
     Box box;
+    const int outer_rank = (are_columns_inner_ ? product_.rows : product_.columns).rank();
     for (int i = 0; i < block.row_axes.rank(); ++i) {
-      box.sides[i < product_.columns.rank() ? Box::kColumns : Box::kRows].push_back(
-          block.row_axes[i]);
+      const bool is_row = (i < outer_rank) == are_columns_inner_;
+      box.sides[is_row ? Box::kRows : Box::kColumns].push_back(block.row_axes[i]);
     }
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       Point origin = block.origin;
@@ -141,8 +159,9 @@ class Lanewise final : public Method {
  private:
   [[nodiscard]] double vectors_in_box() const {
     const auto size = [&](size_t side) { return static_cast<double>(box_.sides[side].size()); };
-    return Slab(product_, Contraction::kA, box_).size() +
-           Slab(product_, Contraction::kB, box_).size() + size(Box::kRows) * size(Box::kColumns) +
+    const int64_t slabs =
+        Slab(product_, Contraction::kA, box_).size() + Slab(product_, Contraction::kB, box_).size();
+    return static_cast<double>(slabs) + size(Box::kRows) * size(Box::kColumns) +
            size(Box::kTerms) / 4;
   }
 
@@ -191,12 +210,17 @@ class Lanewise final : public Method {
 
   const double* widen(size_t factor, const Slab& slab, const Point& origin, Range products,
                       Scratch& memory) const {
-    const int64_t size = slab.axes.size();
-    double* panels = memory.reserve<double>(size * round_up(products.size(), kernels_.lanes));
-    const Matrix matrix(product_, factor, product_.batch, slab.axes);
-    kernels_.pack(
-        matrix.read(origin + slab.corner, products, {0, size}, Workspace::of_this_thread()), panels,
-        nullptr);
+    const int64_t lanes = kernels_.lanes;
+    const int64_t panel_size = slab.axes.size() * lanes;
+    const int64_t all = panel_size * ceil_div(products.size(), lanes);
+    auto* panels = memory.reserve<double>(all);
+    const auto pack = [&](const Strip& strip, int64_t first) {
+      double* to = panels + first * lanes;
+      if (strip.data != nullptr) return kernels_.pack(strip, to, panel_size, nullptr);
+      for (int64_t at = 0; at < all; at += panel_size) std::fill_n(to + at, strip.terms * lanes, 0);
+    };
+    Matrix(product_, factor, product_.batch, slab.axes)
+        .for_each_strip(origin + slab.corner, products, pack);
     return panels + slab.start * kernels_.lanes;
   }
 
@@ -225,13 +249,16 @@ class Lanewise final : public Method {
     list(a_slab.places[Box::kTerms], terms, 2);
     list(b_slab.places[Box::kTerms], terms + 1, 2);
 
+    const int64_t row_stride =
+        sums.stride * (are_columns_inner_ ? box.sides[Box::kColumns].size() : 1);
+    const int64_t column_stride = sums.stride * (are_columns_inner_ ? 1 : row_count);
     for (int64_t first = 0; first < products.size(); first += lanes) {
       double* to = sums.values + first;
       b_slab.places[Box::kColumns].for_each([&](const Loop<1>::Offsets& column) {
         kernels_.multiply_lanewise({a + first * a_slab.axes.size(),
                                     b + first * b_slab.axes.size() + column[0] * lanes, rows,
-                                    row_count, terms, term_count, to, sums.stride, accumulates});
-        to += row_count * sums.stride;
+                                    row_count, terms, term_count, to, row_stride, accumulates});
+        to += column_stride;
       });
     }
   }
@@ -239,7 +266,8 @@ class Lanewise final : public Method {
   const Contraction& product_;
   const ProductKernels& kernels_;
   Box whole_;
-  Box box_;  // The lengths of the largest box.
+  Box box_;                 // The lengths of the largest box.
+  bool are_columns_inner_;  // A block's rows keep the order that the results have in memory.
   Partition batch_;
 };
 

@@ -32,12 +32,12 @@ Side project(const Axes& axes, size_t factor, bool has_coordinates) {
 
 const Side::Axis& innermost(const Side& side) { return side[side.rank() - 1]; }
 
-// About the cycles for each element that is read in runs along this side.
-double cost_along(const Side& side) {
+// About the cycles that 1000 elements take when they are read in runs along this side.
+int64_t cost_along(const Side& side) {
   const Side::Axis& run = innermost(side);
   const int64_t stride = run.stride[0];
-  const double each = stride == 1 ? 0 : stride == 0 ? 0.1 : stride == 2 ? 0.4 : 1;
-  return each + 12 / static_cast<double>(run.length);
+  const int64_t copying = stride == 1 ? 0 : stride == 0 ? 100 : stride == 2 ? 400 : 1000;
+  return copying + 12000 / run.length;
 }
 
 // The offset of a range's first point, if the whole range lies in one run of the innermost axis.
@@ -145,7 +145,7 @@ bool Matrix::is_plain() const {
          (is_along_terms ? terms_ : lines_)[0].stride[0] == 1;
 }
 
-Strip Matrix::read(const Point& origin, Range lines, Range terms, Workspace& workspace) const {
+Strip Matrix::read(const Point& origin, Range lines, Range terms, Scratch& memory) const {
   const Side& along = is_along_terms ? terms_ : lines_;
   const Side& across = is_along_terms ? lines_ : terms_;
   const Range along_range = is_along_terms ? terms : lines;
@@ -159,10 +159,61 @@ Strip Matrix::read(const Point& origin, Range lines, Range terms, Workspace& wor
     }
   }
   return with_width(width_, [&]<class T>(T) -> Strip {
-    T* copy = workspace.gathered.reserve<T>(lines.size() * terms.size());
+    T* copy = memory.reserve<T>(lines.size() * terms.size());
     gather(project(origin, factor_, has_coordinates_), along, along_range, across, across_range,
-           copy, workspace.runs);
+           copy, Workspace::of_this_thread().runs);
     return {copy, lines.size(), terms.size(), along_range.size(), is_along_terms};
+  });
+}
+
+Strip Matrix::read_lines(const Point& origin, Range lines, Range terms, Scratch& memory) const {
+  if (is_along_terms) return read(origin, lines, terms, memory);
+  constexpr int64_t kTermsAtOnce = 64;  // This many stay in the cache between the two copies.
+  const int64_t stride =
+      round_up(terms.size(), 64) + 32;  // An odd number of lines avoids aliasing.
+  auto* to = memory.reserve<std::byte>(lines.size() * stride * width_);
+  for (int64_t first = terms.begin; first < terms.end; first += kTermsAtOnce) {
+    const Strip strip = read(origin, lines, {first, std::min(first + kTermsAtOnce, terms.end)},
+                             Workspace::of_this_thread().gathered);
+    CopyLoop loop;
+    loop.push_back({strip.lines, {stride, 1}});
+    loop.push_back({strip.terms, {1, strip.stride}});
+    copy(loop, to + (first - terms.begin) * width_, strip.data, width_);
+  }
+  return {to, lines.size(), terms.size(), stride, true};
+}
+
+void Matrix::for_each_strip(const Point& origin, Range lines,
+                            FunctionRef<void(const Strip&, int64_t)> visit) const {
+  constexpr int64_t kShortestRun = 12;
+  const Side::Axis step = innermost(terms_);
+  const int64_t line_stride = innermost(lines_).stride[0];
+  const std::optional<int64_t> first_line = offset_of_run(lines_, lines);
+  if (!first_line || step.length < kShortestRun || (line_stride != 1 && step.stride[0] != 1)) {
+    return visit(read(origin, lines, {0, terms_.size()}, Workspace::of_this_thread().gathered), 0);
+  }
+  const Side::Offsets start = project(origin, factor_, has_coordinates_);
+  int64_t term = 0;
+  terms_.for_each_run(0, terms_.size(), [&](const Side::Offsets& at, int64_t count) {
+    Range inside{0, count};
+    for (size_t i = 1; has_coordinates_ && i < at.size(); ++i) {
+      const int64_t coordinate = start[i] + at[i];
+      const auto is_outside = [&](int64_t k) {
+        return !Range{0, extents_[i - 1]}.contains(coordinate + k * step.stride[i]);
+      };
+      while (!inside.empty() && is_outside(inside.begin)) ++inside.begin;
+      while (!inside.empty() && is_outside(inside.end - 1)) --inside.end;
+    }
+    if (inside.begin > 0) visit({nullptr, lines.size(), inside.begin, 0, false}, term);
+    if (!inside.empty()) {
+      const int64_t offset = start[0] + *first_line + at[0] + inside.begin * step.stride[0];
+      visit({static_cast<const std::byte*>(data_) + offset * width_, lines.size(), inside.size(),
+             line_stride == 1 ? step.stride[0] : line_stride, line_stride != 1},
+            term + inside.begin);
+    }
+    if (inside.end < count)
+      visit({nullptr, lines.size(), count - inside.end, 0, false}, term + inside.end);
+    term += count;
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/function_ref.h"
 #include "cpu/product/block.h"
 #include "cpu/product/kernels.h"
 #include "cpu/product/workspace.h"
@@ -27,8 +28,14 @@ class Matrix {
   // Whether a strip of any size needs no copy.
   [[nodiscard]] bool is_plain() const;
 
-  // A copy lasts until the next read with this workspace.
-  Strip read(const Point& origin, Range lines, Range terms, Workspace& workspace) const;
+  // A copy goes into `memory`.
+  Strip read(const Point& origin, Range lines, Range terms, Scratch& memory) const;
+  // The same, but the strip runs along the terms, even if that takes a transposition.
+  Strip read_lines(const Point& origin, Range lines, Range terms, Scratch& memory) const;
+  // Calls visit(strip, its first term) for strips that cover all the terms. They are the array's
+  // own runs where those are long, and then a strip of padding has no data.
+  void for_each_strip(const Point& origin, Range lines,
+                      FunctionRef<void(const Strip&, int64_t)> visit) const;
 
  private:
   template <class T>

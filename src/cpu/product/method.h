@@ -20,12 +20,19 @@ class Method {
   int64_t steps = 1;
   // Set by a method that measures squares: the most additions that a product goes through.
   std::optional<int64_t> depth;
+  // Whether `estimate` may be called, and is likely to save time.
+  bool estimates = false;
 
   virtual void visit_block(int64_t index, FunctionRef<void(const Block&)> visit) const = 0;
 
   // Sets the sums to those of some steps. It rounds in the current mode, and never negates a sum,
   // so that a directed mode gives bounds. It adds to the squares, if it measures them.
   virtual void sum(const Block& block, Range steps, const Sums& sums) const = 0;
+
+  // The same in float32. Each square counts once for each float32 addition that its term goes
+  // through, and at least once. Any other arithmetic on floating-point numbers in either function
+  // would only make exact sums look inexact.
+  virtual void estimate(const Block& /*block*/, Range /*steps*/, const Sums& /*sums*/) const {}
 
  protected:
   Method() = default;

@@ -23,6 +23,11 @@ HWY_INLINE Floats load_step(const BitsOf<F>* from) {
   }
 }
 
+HWY_INLINE std::array<Doubles, 2> load_doubles(const float* from) {
+  return {hn::PromoteTo(kF64, hn::LoadU(kHalfF32, from)),
+          hn::PromoteTo(kF64, hn::LoadU(kHalfF32, from + kWidth))};
+}
+
 template <class F>
 HWY_INLINE std::array<Doubles, 2> load_doubles(const BitsOf<F>* from) {
   if constexpr (std::is_same_v<F, Float32>) {
@@ -46,10 +51,8 @@ void widen_run(const void* data, double* to, int64_t count) {
   for (; i < count; ++i) to[i] = to_double<F>(from[i]);
 }
 
-// Takes kStep terms of each of kWidth lines. Afterwards, half h of vector i has all the lines' term
-// number term_in(i, h).
-HWY_INLINE void transpose(std::array<Floats, kWidth>& v) {
-#if HWY_TARGET == HWY_AVX2
+// Transposes the four by four floats in each 128 bits of four vectors.
+HWY_INLINE void transpose_blocks(Floats* v) {
   const auto interleave = [](Floats a, Floats b, Floats& low, Floats& high) HALFULP_INLINE {
     low = hn::InterleaveLower(kF32, a, b);
     high = hn::InterleaveUpper(kF32, a, b);
@@ -59,17 +62,42 @@ HWY_INLINE void transpose(std::array<Floats, kWidth>& v) {
   interleave(v[1], v[3], mixed[2], mixed[3]);
   interleave(mixed[0], mixed[2], v[0], v[1]);
   interleave(mixed[1], mixed[3], v[2], v[3]);
-#else
-  // Each round rotates the bits of an element's position by one.
-#pragma GCC unroll 4
-  for (int64_t sorted = 1; sorted < kStep; sorted *= 2) {
-    const std::array<Floats, kWidth> before = v;
-#pragma GCC unroll 4
-    for (int i = 0; i < kWidth / 2; ++i) {
+}
+
+// Transposes a matrix with a vector for each row. Each round rotates the bits of an element's
+// position by one. AVX2 has no instruction for a round, so its callers go by blocks.
+template <size_t kRows>
+HWY_INLINE void transpose_by_rounds(std::array<Floats, kRows>& v) {
+  unrolled<std::countr_zero(size_t{kStep})>([&](int /*round*/) HALFULP_INLINE {
+    const std::array<Floats, kRows> before = v;
+    unrolled<kRows / 2>([&](int i) HALFULP_INLINE {
       v[i] = hn::ConcatEven(kF32, before[2 * i + 1], before[2 * i]);
-      v[i + kWidth / 2] = hn::ConcatOdd(kF32, before[2 * i + 1], before[2 * i]);
-    }
-  }
+      v[i + kRows / 2] = hn::ConcatOdd(kF32, before[2 * i + 1], before[2 * i]);
+    });
+  });
+}
+
+HWY_INLINE void transpose_square(std::array<Floats, kStep>& v) {
+#if HWY_TARGET == HWY_AVX2
+  transpose_blocks(&v[0]);
+  transpose_blocks(&v[4]);
+  unrolled<4>([&](int i) HALFULP_INLINE {
+    const Floats first = v[i];
+    v[i] = hn::ConcatLowerLower(kF32, v[i + 4], first);
+    v[i + 4] = hn::ConcatUpperUpper(kF32, v[i + 4], first);
+  });
+#else
+  transpose_by_rounds(v);
+#endif
+}
+
+// Takes kStep terms of each of kWidth lines. Afterwards, half h of vector i has all the lines' term
+// number term_in(i, h).
+HWY_INLINE void transpose(std::array<Floats, kWidth>& v) {
+#if HWY_TARGET == HWY_AVX2
+  transpose_blocks(v.data());
+#else
+  transpose_by_rounds(v);
 #endif
 }
 
@@ -89,6 +117,11 @@ void pack_plainly(const BitsOf<F>* from, int64_t lines, int64_t line_stride, int
   }
 }
 
+template <size_t kCount>
+HWY_INLINE void clear(std::array<Doubles, kCount>& totals) {
+  unrolled<kCount>([&](int i) HALFULP_INLINE { totals[i] = hn::Zero(kF64); });
+}
+
 HWY_INLINE void add_to(double* totals, Doubles x) {
   hn::StoreU(hn::Add(hn::LoadU(kF64, totals), x), kF64, totals);
 }
@@ -103,12 +136,12 @@ HWY_INLINE void measure_panel(const double* panel, int64_t terms, double* square
 }
 
 template <class F, bool kMeasures>
-void pack_along_terms(const Strip& strip, double* panel, double* squares) {
+void pack_along_terms(const Strip& strip, double* panel, int64_t panel_size, double* squares) {
   const int64_t terms = strip.terms;
   const int64_t stride = strip.stride;
   // Lines are too short for the processor's own prefetching. This is three panels ahead.
   const int64_t ahead = 3 * kWidth * stride;
-  for (int64_t first = 0; first < strip.lines; first += kWidth, panel += terms * kWidth) {
+  for (int64_t first = 0; first < strip.lines; first += kWidth, panel += panel_size) {
     const auto* from = static_cast<const BitsOf<F>*>(strip.data) + first * stride;
     if (terms < kStep) {
       pack_plainly<F>(from, strip.lines - first, stride, terms, 1, panel);
@@ -117,25 +150,23 @@ void pack_along_terms(const Strip& strip, double* panel, double* squares) {
     }
     // The last panel repeats the last line, and the last step overlaps the one before it.
     std::array<const BitsOf<F>*, kWidth> lines;
-    for (int i = 0; i < kWidth; ++i) {
+    unrolled<kWidth>([&](int i) HALFULP_INLINE {
       lines[i] = from + std::min<int64_t>(i, strip.lines - first - 1) * stride;
-    }
+    });
     std::array<Doubles, 4> totals;
-    totals.fill(hn::Zero(kF64));
+    clear(totals);
     for (int64_t term = 0;; term = std::min(term + kStep, terms - kStep)) {
       std::array<Floats, kWidth> v;
-#pragma GCC unroll 8
-      for (int i = 0; i < kWidth; ++i) {
+      unrolled<kWidth>([&](int i) HALFULP_INLINE {
         __builtin_prefetch(lines[i] + term + ahead);
         v[i] = load_step<F>(lines[i] + term);
-      }
+      });
       transpose(v);
-#pragma GCC unroll 16
-      for (int i = 0; i < kStep; ++i) {
+      unrolled<kStep>([&](int i) HALFULP_INLINE {
         const Doubles x = to_doubles(v[i / 2])[i % 2];
         hn::Store(x, kF64, panel + (term + term_in(i / 2, i % 2)) * kWidth);
         if (kMeasures) totals[i % 4] = hn::MulAdd(x, x, totals[i % 4]);
-      }
+      });
       if (term == terms - kStep) break;
     }
     if (kMeasures) {
@@ -151,21 +182,21 @@ HWY_INLINE void pack_terms(const BitsOf<F>* from, int64_t stride, int64_t lines,
                            int64_t panel_size, double* squares) {
   for (int64_t line = 0; line < lines; line += kStep, to += 2 * panel_size) {
     std::array<Doubles, 2> totals{hn::Zero(kF64), hn::Zero(kF64)};
-#pragma GCC unroll 4
-    for (int term = 0; term < kTerms; ++term) {
+    unrolled<kTerms>([&](int term) HALFULP_INLINE {
       __builtin_prefetch(from + (term + 4 * kTerms) * stride + line);
       const std::array<Doubles, 2> x = load_doubles<F>(from + term * stride + line);
-      for (int i = 0; i < 2; ++i) {
+      unrolled<2>([&](int i) HALFULP_INLINE {
         hn::Store(x[i], kF64, to + i * panel_size + term * kWidth);
         if (kMeasures) totals[i] = hn::MulAdd(x[i], x[i], totals[i]);
-      }
-    }
-    for (int i = 0; kMeasures && i < 2; ++i) add_to(squares + line + i * kWidth, totals[i]);
+      });
+    });
+    if (kMeasures)
+      unrolled<2>([&](int i) HALFULP_INLINE { add_to(squares + line + i * kWidth, totals[i]); });
   }
 }
 
 template <class F, bool kMeasures>
-void pack_along_lines(const Strip& strip, double* panels, double* squares) {
+void pack_along_lines(const Strip& strip, double* panels, int64_t panel_size, double* squares) {
   const auto* from = static_cast<const BitsOf<F>*>(strip.data);
   const int64_t terms = strip.terms;
   const int64_t stride = strip.stride;
@@ -173,25 +204,26 @@ void pack_along_lines(const Strip& strip, double* panels, double* squares) {
   int64_t term = 0;
   for (; term + 4 <= terms; term += 4) {
     pack_terms<F, kMeasures, 4>(from + term * stride, stride, whole, panels + term * kWidth,
-                                terms * kWidth, squares);
+                                panel_size, squares);
   }
   for (; term < terms; ++term) {
     pack_terms<F, kMeasures, 1>(from + term * stride, stride, whole, panels + term * kWidth,
-                                terms * kWidth, squares);
+                                panel_size, squares);
   }
   for (int64_t first = whole; first < strip.lines; first += kWidth) {
-    pack_plainly<F>(from + first, strip.lines - first, 1, terms, stride, panels + first * terms);
-    if (kMeasures) measure_panel(panels + first * terms, terms, squares + first);
+    pack_plainly<F>(from + first, strip.lines - first, 1, terms, stride,
+                    panels + first / kWidth * panel_size);
+    if (kMeasures) measure_panel(panels + first / kWidth * panel_size, terms, squares + first);
   }
 }
 
 template <class F>
-void pack(const Strip& strip, double* panels, double* squares) {
+void pack(const Strip& strip, double* panels, int64_t panel_size, double* squares) {
   const auto with_squares =
       strip.is_along_terms ? pack_along_terms<F, true> : pack_along_lines<F, true>;
   const auto without =
       strip.is_along_terms ? pack_along_terms<F, false> : pack_along_lines<F, false>;
-  (squares != nullptr ? with_squares : without)(strip, panels, squares);
+  (squares != nullptr ? with_squares : without)(strip, panels, panel_size, squares);
 }
 
 HALFULP_END_SIMD

@@ -5,8 +5,8 @@
 
 #include "cpu/product/simd_pack.h"
 
-// From sums to results. Each count here is a multiple of Sums::kPadding, or more where that is
-// said.
+// From sums to results. The counts are multiples of the rounding step, or for bound_below, of
+// kWidth.
 HALFULP_BEGIN_SIMD
 
 template <class F>
@@ -16,10 +16,10 @@ void scale_and_add(double* sums, int64_t count, double alpha, double beta, const
   for (int64_t i = 0; i < count; i += kStep) {
     std::array<Doubles, 2> added{hn::Zero(kF64), hn::Zero(kF64)};
     if (addends != nullptr) added = load_doubles<F>(static_cast<const BitsOf<F>*>(addends) + i);
-    for (int half = 0; half < 2; ++half) {
+    unrolled<2>([&](int half) HALFULP_INLINE {
       double* at = sums + i + half * kWidth;
       hn::Store(hn::MulAdd(alphas, hn::Load(kF64, at), hn::Mul(betas, added[half])), kF64, at);
-    }
+    });
   }
 }
 

@@ -7,8 +7,8 @@
 namespace halfulp::cpu {
 namespace {
 
-// The rows' widened terms, or else their sums, are reused for every line of b that is read. So
-// many of them fit the first cache.
+// Dot products reuse the widened rows, and sums of multiples reuse the sums. This many of either
+// stay in L1.
 constexpr int64_t kCachedDoubles = 2048;
 // A gathered strip has about this many elements, so that it stays there too.
 constexpr int64_t kGatheredElements = 4096;
@@ -27,35 +27,60 @@ class Thin final : public GridMethod {
   }
 
   void sum(const Block& block, Range steps, const Sums& sums) const override {
-    Workspace& workspace = Workspace::of_this_thread();
-    const int64_t rows = block.rows.size();
-    double* a = workspace.wide_a.reserve<double>(rows * terms_.longest());
-    std::fill_n(sums.values, rows * sums.stride, 0);
+    std::fill_n(sums.values, block.rows.size() * sums.stride, 0);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       const Range terms = terms_[step];
-      const Strip strip = a_.read(block.origin, block.rows, terms, workspace);
-      const int64_t stride_in_bytes = strip.stride * size_of(product_.dtype);
-      for (int64_t row = 0; row < rows; ++row) {
-        kernels_.widen(static_cast<const std::byte*>(strip.data) + row * stride_in_bytes,
-                       a + row * terms.size(), terms.size());
-      }
-      const int64_t group = b_.is_along_terms && !b_.is_plain()
-                                ? round_up(kGatheredElements / terms.size(), 4)
-                                : block.columns.size();
-      for (int64_t done = 0; done < block.columns.size(); done += group) {
-        const int64_t first = block.columns.begin + done;
-        const Range columns{first, std::min(first + group, block.columns.end)};
-        (b_.is_along_terms ? kernels_.add_dots : kernels_.add_multiples)(
-            a, rows, b_.read(block.origin, columns, terms, workspace), sums.values + done,
-            sums.stride);
-      }
+      const Strip a = a_.read(block.origin, block.rows, terms, Workspace::of_this_thread().wide_b);
+      b_.is_along_terms ? add_dots(block, a, terms, sums) : add_multiples(block, a, terms, sums);
     }
   }
 
  private:
+  const double* widen(const Strip& a, Scratch& memory) const {
+    auto* wide = memory.reserve<double>(a.lines * a.terms);
+    for (int64_t row = 0; row < a.lines; ++row) {
+      kernels_.widen(static_cast<const std::byte*>(a.data) + row * a.stride * width_,
+                     wide + row * a.terms, a.terms);
+    }
+    return wide;
+  }
+
+  void add_dots(const Block& block, const Strip& a, Range terms, const Sums& sums) const {
+    Workspace& workspace = Workspace::of_this_thread();
+    const double* rows = a.lines > 1 ? widen(a, workspace.wide_a) : nullptr;
+    const int64_t group =
+        b_.is_plain() ? block.columns.size() : round_up(kGatheredElements / a.terms + 1, 16);
+    for (int64_t done = 0; done < block.columns.size(); done += group) {
+      const int64_t first = block.columns.begin + done;
+      const Strip b = b_.read(block.origin, {first, std::min(first + group, block.columns.end)},
+                              terms, workspace.gathered);
+      if (a.lines > 1) {
+        kernels_.add_dots(rows, a.lines, b, sums.values + done, sums.stride);
+      } else {
+        kernels_.add_row_dots(
+            {a.data, b, b.lines, sums.values + done, workspace.wide_row.reserve<double>(a.terms)});
+      }
+    }
+  }
+
+  void add_multiples(const Block& block, const Strip& a, Range terms, const Sums& sums) const {
+    Workspace& workspace = Workspace::of_this_thread();
+    const double* rows = widen(a, workspace.wide_a);
+    Strip b = b_.read(block.origin, block.columns, terms, workspace.gathered);
+    int64_t done = 0;
+    if (a.lines == 1 && a.terms >= kShortestDot) {
+      done = kernels_.add_row_multiples(rows, b, sums.values,
+                                        workspace.wide_row.reserve<double>(b.lines));
+      b.data = static_cast<const std::byte*>(b.data) + done * width_;
+      b.lines -= done;
+    }
+    if (b.lines > 0) kernels_.add_multiples(rows, a.lines, b, sums.values + done, sums.stride);
+  }
+
   const ProductKernels& kernels_;
   Matrix a_;
   const Matrix& b_;
+  int width_ = size_of(product_.dtype);
 };
 
 }  // namespace
@@ -68,10 +93,10 @@ void with_thin_method(const Contraction& product, const ProductKernels& kernels,
   if (terms < kShortestDot && columns >= terms) b.is_along_terms = false;
 
   if (b.is_along_terms) {
-    // A second pass over a block of this size finds b still in the second cache.
+    // A second pass over a block of this size finds b still in L2.
     const int64_t most_columns = std::clamp<int64_t>((128 << 10) / terms, 64, 1024);
-    use(Thin(product, kernels, b, Partition::of(columns, Sums::kPadding, most_columns),
-             Partition::of(terms, 16, b.is_plain() ? 2 * cached : cached)));
+    use(Thin(product, kernels, b, Partition::of(columns, 8, most_columns),
+             Partition::of(terms, 32, cached)));
   } else {
     const Partition blocks = Partition::of(columns, 32, b.is_plain() ? cached : cached / 2);
     const int64_t step =

@@ -1,15 +1,15 @@
 #include "cpu/product/tiers.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
-#include <cstring>
 #include <mutex>
-#include <numeric>
 
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
 #include "cpu/product/exact.h"
-#include "cpu/product/matrix.h"
+#include "cpu/product/listed.h"
+#include "cpu/product/rounder.h"
 #include "cpu/slow_paths.h"
 
 // Why the results are exact.
@@ -18,174 +18,215 @@
 // only additions round, and an infinity or a NaN arises just where it does in unlimited range.
 // Rounding to the dtype is monotonic, so a result is settled by any two bounds that round alike.
 //
-// 1. The block is summed rounding upward, which gives upper bounds. If the processor's inexact flag
+// 1. A block is summed rounding upward, which gives upper bounds. If the processor's inexact flag
 //    stays clear, they are the exact values. That is usual for halves, and settles ties and zeros.
 //
-// 2. Otherwise the norms give lower bounds. Let u = 2^-52. An addition errs by less than u times
-//    its result, and each product goes through at most D of them. So the sum S of a row a and a
-//    column b errs by less than ((1 + u)^D - 1) * sum |a_k b_k| (Higham, Accuracy and Stability of
-//    Numerical Algorithms, section 4.2). By Cauchy-Schwarz, sum |a_k b_k| <= |a| |b|.
+// 2. Otherwise the norms give lower bounds. An addition errs by less than u = 2^-52 times its
+//    result. If product k goes through d_k additions, the sum of a row a and a column b errs by
+//    less than the sum of ((1 + u)^d_k - 1) |a_k b_k| (Higham, Accuracy and Stability of Numerical
+//    Algorithms, section 4.2). With every d_k <= D, and D u < 2^-10, Cauchy-Schwarz makes that
 //
-//    V = alpha * S + beta * c takes three more roundings, which err by less than u times
-//    |alpha S|, |beta c| and |V|. As |beta c| <= |V| + |alpha S|, to first order in u the whole
-//    error is below
+//        error < 1.01 D u |a| |b|.
 //
-//        (D + 2) u |alpha| |a| |b| + 2 u |V|.
-//
-//    The code takes (D + 3) * 1.01 and 4. That covers the higher orders, as D u < 2^-10, and the
-//    roundings in the bound's own arithmetic, of which only the last subtraction's is of first
-//    order: u |V| / 2. The squares were added upward, so they are no smaller than the true ones.
+//    D u < 2^-10 holds up to 2^48 terms. The 1.01 also covers the roundings of the norms, in either
+//    direction. Rounder adds those of alpha and beta.
 //
 // 3. If many results are still undecided, or the method has no norms, the block is summed again
 //    rounding downward. The two bounds are then equal wherever that one sum was exact.
 //
 // 4. What remains is summed in integers (exact.h).
+//
+// bfloat16 first tries an estimate in float32, which takes half the time. Its products are exact
+// there too, unless they leave float32's range. So 1 and 2 hold with u = 2^-23, and with norms
+// whose squares are weighted, which halves the bound:
+//
+//        error < 1.01 u sqrt(sum of d_k a_k^2) sqrt(sum of d_k b_k^2).
+//
+// The few additions in double are within the 1.01. Nothing overflows if both sums of squares are
+// below 2^120, and otherwise the estimate is dropped. Below float32's normal range, each of the K
+// products and their additions errs by less than 2^-149. Adding c = 2^-124 K to each sum of squares
+// covers that, since sqrt(A + c) sqrt(B + c) >= sqrt(A B) + c. A line of zeros needs no such cover,
+// and only such a line has squares of zero, as those round upward.
+//
+// A few results in a hundred stay undecided. Each of those is summed again as in 1 and 2.
 namespace halfulp::cpu {
 namespace {
 
-constexpr double kUnit = 0x1p-52;
-// Summing one result in integers costs about as much as summing this many in vectors.
-constexpr int64_t kExactCost = 100;
-// The passes from sums to results take this many at a time, which stay in the first cache.
-constexpr int64_t kResultsAtOnce = 1024;
+constexpr double kDoubleError = 1.01 * 0x1p-52;
+constexpr double kFloatError = 1.01 * 0x1p-23;
+constexpr double kLargestFloatSquares = 0x1p120;
+constexpr double kFloatSquaresForUnderflow = 0x1p-124;
 
-// A line with an infinity or a NaN makes every one of its sums so, and those need no bound.
-void take_norms(double* squares, int64_t count, double factor) {
-  for (int64_t i = 0; i < count; ++i) {
-    squares[i] = std::isfinite(squares[i]) ? std::sqrt(squares[i]) * factor : 0;
-  }
+// A result's own sum costs as much as this many of a block's: in doubles, and in integers.
+constexpr int64_t kListedCost = 3;
+constexpr int64_t kExactCost = 100;
+
+// This is out of line, so that its additions cannot move across a change of mode.
+[[gnu::noinline]] void add(double* totals, const double* terms, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) totals[i] += terms[i];
 }
 
 class BlockTiers {
  public:
+  // The cost is zero unless threads share the block's terms.
   BlockTiers(const Contraction& product, const ProductKernels& kernels, const Method& method,
-             const Block& block, int64_t cost_of_step)
+             const Block& block, int64_t shared_cost)
       : product_(product),
         kernels_(kernels),
         method_(method),
         block_(block),
-        cost_of_step_(cost_of_step),
-        rows_(block.rows.size()),
-        columns_(block.columns.size()),
-        stride_(round_up(columns_, kernels.lanes)),
-        size_(round_up(rows_ * stride_, ProductKernels::kRoundingStep)),
-        undecided_(workspace_.undecided.reserve<int32_t>(size_)),
-        elements_(workspace_.elements.reserve<std::byte>(size_ * size_of(product.dtype))) {}
+        shared_cost_(shared_cost),
+        results_(block.rows.size() * block.columns.size()) {}
 
-  void run() {
+  // Returns false if the data does not suit an estimate, and then stores nothing.
+  bool settle_from_floats() {
+    set_stride(2 * kernels_.lanes);
+    Rounder rounder(product_, kernels_, block_, stride_);
     const Sums upper = sums_in(workspace_.upper);
-    if (bound(Direction::kUp, upper)) {
-      kernels_.round(upper.values, nullptr, size_, elements_, nullptr);
-      return store_results(product_, block_, elements_, stride_);
+    if (bound(&Method::estimate, Direction::kUp, upper, rounder)) {
+      rounder.round_between(upper.values, nullptr);
+    } else {
+      if (!cover_float_range(upper)) return false;
+      take_norms(upper);
+      rounder.round_by_norms(upper, kFloatError);
+      if (std::ssize(rounder.undecided()) * kListedCost > results_) return false;
+      if (!rounder.undecided().empty()) refine(upper, rounder);
+      if (has_many_undecided(rounder)) return false;
     }
-    count_slow_path(SlowPath::kProductBounds, rows_ * columns_);
-    if (method_.depth) round_by_norms(upper);
-    if (!method_.depth || undecided_count_ * kExactCost > rows_ * columns_) {
-      count_slow_path(SlowPath::kProductSecondPass, rows_ * columns_);
+    finish(rounder);
+    return true;
+  }
+
+  void settle_from_doubles() {
+    set_stride(kernels_.lanes);
+    Rounder rounder(product_, kernels_, block_, stride_);
+    const Sums upper = sums_in(workspace_.upper);
+    if (bound(&Method::sum, Direction::kUp, upper, rounder)) {
+      rounder.round_between(upper.values, nullptr);
+      return finish(rounder);
+    }
+    count_slow_path(SlowPath::kProductBounds, results_);
+    if (method_.depth) {
+      take_norms(upper);
+      rounder.round_by_norms(upper, double_error(*method_.depth, method_.steps));
+    }
+    if (!method_.depth || has_many_undecided(rounder)) {
+      count_slow_path(SlowPath::kProductSecondPass, results_);
       const Sums lower = sums_in(workspace_.lower);
-      bound(Direction::kDown, lower);
-      undecided_count_ = kernels_.round(upper.values, lower.values, size_, elements_, undecided_);
+      bound(&Method::sum, Direction::kDown, lower, rounder);
+      rounder.round_between(upper.values, lower.values);
     }
-    store_results(product_, block_, elements_, stride_);
-    settle_undecided();
+    finish(rounder);
   }
 
  private:
-  Sums sums_in(Scratch& memory) const {
-    const int64_t rows = round_up(rows_, Sums::kPadding);
-    const int64_t values = round_up(rows * stride_, ProductKernels::kRoundingStep);
-    auto* start = memory.reserve<double>(values + rows + stride_);
-    return {start, stride_, start + values, start + values + rows};
+  void set_stride(int64_t lanes) {
+    stride_ = round_up(block_.columns.size(), lanes);
+    padded_rows_ = round_up(block_.rows.size(), Sums::kPadding);
+    squares_ = method_.depth ? padded_rows_ + round_up(stride_, Sums::kPadding) : 0;
   }
 
-  // Returns whether nothing was rounded.
-  [[nodiscard]] bool sum_steps(Direction direction, Range steps, const Sums& sums) const {
-    if (method_.depth) std::fill(sums.row_squares, sums.column_squares + stride_, 0);
-    const WatchedRounding rounding(direction);
-    method_.sum(block_, steps, sums);
-    return rounding.was_exact();
+  // The squares come first, and then the values.
+  [[nodiscard]] Sums sums_at(double* start) const {
+    return {start + squares_, stride_, start, start + (squares_ == 0 ? 0 : padded_rows_)};
   }
+  [[nodiscard]] int64_t room_for_sums() const {
+    return squares_ + round_up(padded_rows_ * stride_, ProductKernels::kRoundingStep);
+  }
+  Sums sums_in(Scratch& memory) const { return sums_at(memory.reserve<double>(room_for_sums())); }
 
-  // The same for all the steps, which threads share if they have no blocks of their own.
-  [[nodiscard]] bool sum(Direction direction, const Sums& sums) const {
-    if (cost_of_step_ == 0) return sum_steps(direction, {0, method_.steps}, sums);
-    std::fill(sums.values, sums.column_squares + stride_, 0);
+  // What some steps add up to: `values` numbers after `squares` others, in this much room.
+  struct Totals {
+    double* start;
+    int64_t squares;
+    int64_t values;
+    int64_t room;
+  };
+
+  // Calls sum(steps, totals) for all the steps, or has threads share them. Returns whether the
+  // values are exact.
+  [[nodiscard]] bool sum_steps(Direction direction, int64_t steps, const Totals& totals,
+                               FunctionRef<void(Range, double*)> sum) const {
+    const auto watch = [&](Range some, double* start) {
+      std::fill_n(start, totals.squares, 0);
+      const WatchedRounding rounding(direction);
+      sum(some, start);
+      return rounding.was_exact();
+    };
+    if (shared_cost_ == 0) return watch({0, steps}, totals.start);
+
+    std::fill_n(totals.start, totals.squares + totals.values, 0);
     bool is_exact = true;
     std::mutex lock;
-    parallel_for(method_.steps, cost_of_step_, [&](int64_t begin, int64_t end) {
-      const Sums part = sums_in(Workspace::of_this_thread().partial);
-      const bool was_exact = sum_steps(direction, {begin, end}, part);
+    parallel_for(steps, ceil_div(shared_cost_, steps), [&](int64_t begin, int64_t end) {
+      auto* part = Workspace::of_this_thread().partial.reserve<double>(totals.room);
+      const bool was_exact = watch({begin, end}, part);
       const std::lock_guard held(lock);
       const WatchedRounding rounding(direction);
-      add(sums.values, part.values, rows_ * stride_);
+      add(totals.start + totals.squares, part + totals.squares, totals.values);
       is_exact = is_exact && was_exact && rounding.was_exact();
-      if (method_.depth)
-        add(sums.row_squares, part.row_squares, part.column_squares + stride_ - part.row_squares);
+      add(totals.start, part, totals.squares);
     });
     return is_exact;
   }
 
-  // This is out of line, so that its additions cannot move across a change of mode.
-  [[gnu::noinline]] static void add(double* totals, const double* terms, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) totals[i] += terms[i];
+  // Threads that share the steps add at most one part for each.
+  [[nodiscard]] double double_error(int64_t depth, int64_t steps) const {
+    return static_cast<double>(depth + (shared_cost_ == 0 ? 0 : steps)) * kDoubleError;
   }
 
   // Bounds the results from above or from below. Returns whether the bounds are the exact values.
-  bool bound(Direction direction, const Sums& sums) {
-    const bool flips = product_.alpha < 0;
-    const bool is_exact =
-        sum((direction == Direction::kUp) != flips ? Direction::kUp : Direction::kDown, sums);
-    std::fill(sums.values + rows_ * stride_, sums.values + size_, 0);
-    if (product_.alpha == 1 && product_.addend == nullptr) return is_exact;
-
-    if (product_.addend != nullptr) {
-      if (size_ != rows_ * columns_) std::memset(elements_, 0, size_ * size_of(product_.dtype));
-      load_addends(product_, block_, elements_, stride_);
-    }
-    const WatchedRounding rounding(direction);
-    kernels_.scale_and_add(sums.values, size_, product_.alpha, product_.beta,
-                           product_.addend != nullptr ? elements_ : nullptr);
-    return is_exact && rounding.was_exact();
+  bool bound(decltype(&Method::sum) sum, Direction direction, const Sums& sums,
+             const Rounder& rounder) const {
+    const bool is_exact = sum_steps(
+        rounder.for_sums(direction), method_.steps,
+        {sums.row_squares, squares_, block_.rows.size() * stride_, room_for_sums()},
+        [&](Range steps, double* start) { (method_.*sum)(block_, steps, sums_at(start)); });
+    return rounder.scale_all(direction, sums.values) && is_exact;
   }
 
-  void round_by_norms(const Sums& upper) {
-    // Threads that share the steps add at most one part for each.
-    const auto depth =
-        static_cast<double>(*method_.depth + (cost_of_step_ == 0 ? 0 : method_.steps));
-    take_norms(upper.row_squares, rows_, (depth + 3) * 1.01 * kUnit * std::abs(product_.alpha));
-    take_norms(upper.column_squares, stride_, 1);
+  [[nodiscard]] bool cover_float_range(const Sums& sums) const {
+    const double cover = static_cast<double>(product_.terms.size()) * kFloatSquaresForUnderflow;
+    bool fits = true;
+    for (double& squares : std::span(sums.row_squares, squares_)) {
+      fits &= !(squares > kLargestFloatSquares);
+      squares += squares > 0 ? cover : 0;
+    }
+    return fits;
+  }
 
-    // So many rows are a multiple of the rounding step, whatever the stride.
-    const int64_t unit =
-        ProductKernels::kRoundingStep / std::gcd(stride_, ProductKernels::kRoundingStep);
-    const int64_t rows_at_once = round_up(ceil_div(kResultsAtOnce, stride_), unit);
-    double* lower = workspace_.lower.reserve<double>(rows_at_once * stride_);
-    for (int64_t first = 0; first < rows_; first += rows_at_once) {
-      const int64_t rows = std::min(rows_at_once, rows_ - first);
-      const int64_t start = first * stride_;
-      const int64_t count = std::min(rows_at_once * stride_, size_ - start);
-      for (int64_t row = 0; row < rows; ++row) {
-        kernels_.bound_below(upper.values + start + row * stride_, stride_,
-                             upper.row_squares[first + row], upper.column_squares, 4 * kUnit,
-                             lower + row * stride_);
-      }
-      std::fill(lower + rows * stride_, lower + count, 0);
-      int32_t* found = undecided_ + undecided_count_;
-      undecided_count_ += kernels_.round(upper.values + start, lower, count,
-                                         elements_ + start * size_of(product_.dtype), found);
-      for (; found != undecided_ + undecided_count_; ++found) *found += static_cast<int32_t>(start);
+  // A line with an infinity or a NaN makes every one of its sums so, and those need no bound.
+  void take_norms(const Sums& sums) const {
+    for (double& squares : std::span(sums.row_squares, squares_)) {
+      squares = std::isfinite(squares) ? std::sqrt(squares) : 0;
     }
   }
 
-  void settle_undecided() {
-    const int32_t* end = std::remove_if(undecided_, undecided_ + undecided_count_,
-                                        [&](int32_t at) { return at % stride_ >= columns_; });
-    const int64_t count = end - undecided_;
-    if (count == 0) return;
-    count_slow_path(SlowPath::kProductExact, count);
+  // The weighted norms are no smaller than the plain ones, so they serve here too.
+  void refine(const Sums& norms, Rounder& rounder) const {
+    const int64_t count = std::ssize(rounder.undecided());
+    count_slow_path(SlowPath::kProductRefined, count);
+    const ListedDots dots(product_, kernels_, block_, rounder.undecided(), stride_);
+    double* upper = norms.values;  // The estimates are no longer needed.
+    bool is_exact =
+        sum_steps(rounder.for_sums(Direction::kUp), dots.steps, {upper, 0, count, count},
+                  [&](Range steps, double* sums) { dots.sum(steps, sums); });
+    is_exact = rounder.scale_listed(upper) && is_exact;
+    rounder.round_listed(upper, norms, is_exact ? 0 : double_error(dots.depth, dots.steps));
+  }
+
+  [[nodiscard]] bool has_many_undecided(const Rounder& rounder) const {
+    return std::ssize(rounder.undecided()) * kExactCost > results_;
+  }
+
+  void finish(const Rounder& rounder) const {
+    rounder.store();
+    const std::span<const int32_t> undecided = rounder.undecided();
+    if (undecided.empty()) return;
+    count_slow_path(SlowPath::kProductExact, std::ssize(undecided));
     const int64_t cost = std::min<int64_t>(product_.terms.size(), INT32_MAX) * kScalarCost;
-    parallel_for(count, cost, [&](int64_t first, int64_t last) {
-      compute_exactly(product_, block_, {undecided_ + first, undecided_ + last}, stride_);
+    parallel_for(std::ssize(undecided), cost, [&](int64_t first, int64_t end) {
+      compute_exactly(product_, block_, undecided.subspan(first, end - first), stride_);
     });
   }
 
@@ -193,15 +234,12 @@ class BlockTiers {
   const ProductKernels& kernels_;
   const Method& method_;
   const Block& block_;
-  int64_t cost_of_step_;  // Zero unless threads share the steps.
+  int64_t shared_cost_;
+  int64_t results_;
   Workspace& workspace_ = Workspace::of_this_thread();
-  int64_t rows_;
-  int64_t columns_;
-  int64_t stride_;
-  int64_t size_;  // How many values are rounded. Those after the last row are zeros.
-  int32_t* undecided_;
-  int64_t undecided_count_ = 0;
-  std::byte* elements_;  // The block's addends, and then its results.
+  int64_t stride_ = 0;
+  int64_t padded_rows_ = 0;
+  int64_t squares_ = 0;  // How many there are, with their padding.
 };
 
 }  // namespace
@@ -216,17 +254,25 @@ bool suits_tiers(const Contraction& product) {
 void run_tiers(const Contraction& product, const ProductKernels& kernels, const Method& method) {
   const int64_t cost = cost_of(product);
   const int64_t cost_of_block = std::max<int64_t>(cost / method.blocks, 1);
-  const auto run = [&](int64_t begin, int64_t end, int64_t cost_of_step) {
+  // A negative alpha would have the squares round downward, where they could vanish. Once one
+  // block's estimate has failed, the others' would probably fail too.
+  std::atomic<bool> estimates = method.estimates && product.alpha >= 0;
+  const auto run = [&](int64_t begin, int64_t end, int64_t shared_cost) {
     for (int64_t index = begin; index < end; ++index) {
       method.visit_block(index, [&](const Block& block) {
-        BlockTiers(product, kernels, method, block, cost_of_step).run();
+        BlockTiers tiers(product, kernels, method, block, shared_cost);
+        if (estimates) {
+          if (tiers.settle_from_floats()) return;
+          estimates = false;
+        }
+        tiers.settle_from_doubles();
       });
     }
   };
   const int threads = threads_for(cost);
   const bool is_unbalanced = method.blocks % threads != 0 && method.blocks < 4 * threads;
   if (is_unbalanced && method.steps >= 2 * threads && threads_for(cost_of_block) > 1) {
-    run(0, method.blocks, std::max<int64_t>(cost_of_block / method.steps, 1));
+    run(0, method.blocks, cost_of_block);
     return publish_slow_paths();
   }
   parallel_for(method.blocks, cost_of_block,

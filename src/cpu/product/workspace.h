@@ -12,12 +12,15 @@ struct Workspace {
   Scratch runs;
   Scratch wide_a;
   Scratch wide_b;
+  Scratch wide_row;
   Scratch offsets;
   // The tiers use these.
   Scratch upper;
   Scratch lower;
   Scratch partial;
-  Scratch elements;
+  Scratch addends;
+  Scratch results;
+  Scratch listed;
   Scratch undecided;
   Scratch exact;
 

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "halfulp/array.h"
 #include "numeric/formats.h"
@@ -93,6 +94,23 @@ HWY_INLINE void with_count(int64_t count, const Visit& visit) {
     if (count > kLeast) return with_count<kLeast + kStep, kMost, kStep>(count, visit);
   }
   visit(Count<kLeast>());
+}
+
+// Calls visit(0), ..., visit(kCount - 1). An array that only such indices touch can live in
+// registers, which GCC does not promise for a loop that it unrolls itself.
+template <int kCount, class Visit>
+HWY_INLINE void unrolled(const Visit& visit) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) HALFULP_INLINE { (visit(kIndex), ...); }
+  (std::make_integer_sequence<int, kCount>());
+}
+
+// Keeps a loaded vector in a register, where GCC would load it again for each use.
+template <class V>
+HWY_INLINE V in_register(V v) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
 }
 
 // Keeps the compiler stepping one pointer, where it would precompute dozens and spill them.

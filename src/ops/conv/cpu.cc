@@ -1,7 +1,4 @@
-#include <algorithm>
-#include <array>
 #include <cstdlib>
-#include <vector>
 
 #include "core/contraction.h"
 #include "cpu/finite.h"
@@ -24,36 +21,38 @@ class Convolution {
         b_(job.wanted == kWeight ? plan.strides_of(job.other) : plan.weight_strides_of(job.other)),
         y_(job.wanted == kWeight ? plan.weight_strides_of(job.result)
                                  : plan.strides_of(job.result)) {
-    const auto pieces_of = job.wanted == kFeatures ? pieces_of_features
-                           : job.wanted == kImage  ? pieces_of_image
-                                                   : pieces_of_weight;
     bool reads_padding = false;
-    for (int i = 0; i < plan.rank; ++i) {
-      pieces_[i] = pieces_of(plan.axes[i]);
-      for (const Piece& piece : pieces_[i]) reads_padding |= !piece.stays_within(extent(i));
+    for (int axis = 0; axis < plan.rank; ++axis) {
+      visit_pieces(axis,
+                   [&](const Piece& piece) { reads_padding |= !piece.stays_within(extent(axis)); });
     }
     // A contraction takes padding as zeros, which is only right if they meet finite numbers.
-    if (reads_padding && !is_all_finite(job.other)) {
-      for (int i = 0; i < plan.rank; ++i) pieces_[i] = without_padding(pieces_[i], extent(i));
-    }
+    avoids_padding_ = reads_padding && !is_all_finite(job.other);
   }
 
-  void run() const {
-    size_t combinations = 1;
-    for (int axis = 0; axis < plan_.rank; ++axis) combinations *= pieces_[axis].size();
-    for (size_t combination = 0; combination < combinations; ++combination) {
-      Contraction product = across_channels();
-      size_t rest = combination;
-      for (int axis = 0; axis < plan_.rank; rest /= pieces_[axis++].size()) {
-        add_piece(product, axis, pieces_[axis][rest % pieces_[axis].size()]);
-      }
-      contract(product);
-    }
-  }
+  void run() const { run_from(0, across_channels()); }
 
  private:
   [[nodiscard]] int64_t extent(int axis) const {
     return job_.wanted == kImage ? plan_.axes[axis].features : plan_.axes[axis].image;
+  }
+
+  void visit_pieces(int axis, VisitPiece visit) const {
+    const auto visit_all = job_.wanted == kFeatures ? visit_pieces_of_features
+                           : job_.wanted == kImage  ? visit_pieces_of_image
+                                                    : visit_pieces_of_weight;
+    visit_all(plan_.axes[axis], [&](const Piece& piece) {
+      avoids_padding_ ? visit_without_padding(piece, extent(axis), visit) : visit(piece);
+    });
+  }
+
+  void run_from(int axis, const Contraction& product) const {
+    if (axis == plan_.rank) return contract(product);
+    visit_pieces(axis, [&](const Piece& piece) {
+      Contraction larger = product;
+      add_piece(larger, axis, piece);
+      run_from(axis + 1, larger);
+    });
   }
 
   // The contraction without its spatial axes.
@@ -91,7 +90,8 @@ class Convolution {
     Contraction::Axes::Axis results{piece.results.count,
                                     {piece.result_step * a, 0, 0, piece.results.step * y}};
     Contraction::Axes::Axis terms{piece.terms.count, {piece.term_step * a, piece.terms.step * b}};
-    // Without a coordinate, the axes can merge with their neighbours.
+    // A coordinate marks the padding, and shows which windows share elements. Where neither is
+    // needed, leaving it out lets the axes merge with their neighbours.
     const bool overlaps = piece.results.count > 1 && piece.terms.count > 1 &&
                           piece.terms.count * std::abs(piece.term_step) > piece.result_step;
     if (overlaps || !piece.stays_within(extent(axis))) {
@@ -115,7 +115,7 @@ class Convolution {
   ConvStrides a_;
   ConvStrides b_;
   ConvStrides y_;
-  std::array<std::vector<Piece>, 3> pieces_;
+  bool avoids_padding_ = false;
 };
 
 }  // namespace

@@ -43,7 +43,7 @@ void conv_backward_weight(const ConstView& dy, const ConstView& x, const ConvOpt
                           const View& dweight, const Context& /*context*/) {
   const ConvPlan plan = plan_conv(x.shape, dweight.shape, options);
   const Checks check(plan.name);
-  auto* kernel = check_backward(kConv, check, dy, plan.y_shape, dweight);
+  auto* kernel = check_backward(kConv, check, dy, plan.y_shape, dweight, "weight");
   check.companion("x", x, "grad_out", dy);
   check.apart("the gradient", dweight, "x", x);
   if (element_count(dweight.shape) == 0) return;
@@ -55,7 +55,7 @@ void conv_backward_bias(const ConstView& dy, const ConvOptions& options, const V
   const Checks check(conv_name(options));
   const int first = check.first_spatial_axis(dy.shape, options.data_format);
   const int channel_axis = is_channels_last(options.data_format) ? dy.shape.size() - 1 : first - 1;
-  auto* kernel = check_backward(kConvBackwardBias, check, dy, dy.shape, dbias);
+  auto* kernel = check_backward(kConvBackwardBias, check, dy, dy.shape, dbias, "bias");
   check.output("the gradient", dbias, {dy.shape[channel_axis]}, dy.dtype, dy.device);
   View sums = dbias;
   while (sums.shape.size() < dy.shape.size() - channel_axis) {

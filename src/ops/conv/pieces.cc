@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace halfulp {
 namespace {
@@ -48,58 +49,53 @@ bool Piece::stays_within(int64_t extent) const {
          (origin + std::min<int64_t>(reach, 0) >= 0 && last + std::max<int64_t>(reach, 0) < extent);
 }
 
-std::vector<Piece> pieces_of_features(const ConvAxis& axis) {
-  return {trimmed({{0, axis.features}, {0, axis.taps}, -axis.before, axis.stride, axis.dilation},
-                  axis.image)};
+void visit_pieces_of_features(const ConvAxis& axis, VisitPiece visit) {
+  visit(trimmed({{0, axis.features}, {0, axis.taps}, -axis.before, axis.stride, axis.dilation},
+                axis.image));
 }
 
-std::vector<Piece> pieces_of_weight(const ConvAxis& axis) {
-  return {trimmed({{0, axis.taps}, {0, axis.features}, -axis.before, axis.dilation, axis.stride},
-                  axis.image)};
+void visit_pieces_of_weight(const ConvAxis& axis, VisitPiece visit) {
+  visit(trimmed({{0, axis.taps}, {0, axis.features}, -axis.before, axis.dilation, axis.stride},
+                axis.image));
 }
 
 // Position p of the image meets tap t only if the stride divides p + before - t * dilation. So the
 // positions with the same remainder, or phase, share their taps, and no zeros are multiplied.
-std::vector<Piece> pieces_of_image(const ConvAxis& axis) {
+void visit_pieces_of_image(const ConvAxis& axis, VisitPiece visit) {
   const int64_t common = std::gcd(axis.stride, axis.dilation);
   const int64_t tap_step = axis.stride / common;
-  const int64_t phases = std::min(axis.stride, axis.image);
-  std::vector<int64_t> first_taps(phases, axis.taps);
-  for (int64_t tap = 0; tap < std::min(axis.taps, tap_step); ++tap) {
-    const int64_t phase = floor_mod(tap * axis.dilation - axis.before, axis.stride);
-    if (phase < phases) first_taps[phase] = tap;
-  }
-
-  std::vector<Piece> pieces;
-  for (int64_t phase = 0; phase < phases; ++phase) {
-    const int64_t tap = first_taps[phase];
-    const Piece piece =
-        trimmed({.results = {phase, ceil_div(axis.image - phase, axis.stride), axis.stride},
-                 .terms = {tap, ceil_div(axis.taps - tap, tap_step), tap_step},
-                 .origin = (phase + axis.before - tap * axis.dilation) / axis.stride,
-                 .result_step = 1,
-                 .term_step = -axis.dilation / common},
-                axis.features);
-    if (!pieces.empty() && is_next_phase(pieces.back(), piece)) {
-      ++pieces.back().phases;
+  const int64_t inverse = modular_inverse(axis.dilation / common, tap_step);
+  const auto piece_of = [&](int64_t phase) {
+    const int64_t reach = phase + axis.before;
+    const int64_t tap =
+        std::min(reach % common == 0 ? reach / common % tap_step * inverse % tap_step : axis.taps,
+                 axis.taps);
+    return trimmed({.results = {phase, ceil_div(axis.image - phase, axis.stride), axis.stride},
+                    .terms = {tap, ceil_div(axis.taps - tap, tap_step), tap_step},
+                    .origin = (reach - tap * axis.dilation) / axis.stride,
+                    .result_step = 1,
+                    .term_step = -axis.dilation / common},
+                   axis.features);
+  };
+  Piece piece = piece_of(0);
+  for (int64_t phase = 1; phase < std::min(axis.stride, axis.image); ++phase) {
+    const Piece next = piece_of(phase);
+    if (is_next_phase(piece, next)) {
+      ++piece.phases;
     } else {
-      pieces.push_back(piece);
+      visit(std::exchange(piece, next));
     }
   }
-  return pieces;
+  visit(piece);
 }
 
-std::vector<Piece> without_padding(const std::vector<Piece>& pieces, int64_t extent) {
-  std::vector<Piece> parts;
-  for (const Piece& piece : pieces) {
-    const auto terms_of = [&](int64_t j) { return terms_within(piece, {j, j + 1}, extent); };
-    for (int64_t begin = 0, end = 0; begin < piece.results.count; begin = end) {
-      const Range terms = terms_of(begin);
-      while (end < piece.results.count && terms_of(end) == terms) ++end;
-      parts.push_back(part_of(piece, {begin, end}, terms));
-    }
+void visit_without_padding(const Piece& piece, int64_t extent, VisitPiece visit) {
+  const auto terms_of = [&](int64_t j) { return terms_within(piece, {j, j + 1}, extent); };
+  for (int64_t begin = 0, end = 0; begin < piece.results.count; begin = end) {
+    const Range terms = terms_of(begin);
+    while (end < piece.results.count && terms_of(end) == terms) ++end;
+    visit(part_of(piece, {begin, end}, terms));
   }
-  return parts;
 }
 
 }  // namespace halfulp

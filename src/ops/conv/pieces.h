@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
+#include "cpu/function_ref.h"
 #include "numeric/integer.h"
 #include "ops/conv/plan.h"
 
@@ -12,8 +12,8 @@ namespace halfulp {
 // its u-th term, a piece reads the windowed factor at origin + j * result_step + u * term_step, and
 // the other factor at terms[u].
 //
-// A piece with several phases stands for as many pieces. They read the windowed factor alike, and
-// the results and the terms of each are those of the one before, plus 1.
+// A piece with several phases stands for as many pieces. They read the windowed factor alike.
+// Phase p writes results[j] + p, and reads the other factor at terms[u] + p.
 struct Piece {
   Progression results;
   Progression terms;
@@ -26,13 +26,15 @@ struct Piece {
   [[nodiscard]] bool stays_within(int64_t extent) const;
 };
 
+using VisitPiece = cpu::FunctionRef<void(const Piece&)>;
+
 // Each of these covers one of the three arrays of a convolution, given the other two. The image is
 // the windowed factor for the features and the weight, and the features are for the image.
-std::vector<Piece> pieces_of_features(const ConvAxis& axis);
-std::vector<Piece> pieces_of_image(const ConvAxis& axis);
-std::vector<Piece> pieces_of_weight(const ConvAxis& axis);
+void visit_pieces_of_features(const ConvAxis& axis, VisitPiece visit);
+void visit_pieces_of_image(const ConvAxis& axis, VisitPiece visit);
+void visit_pieces_of_weight(const ConvAxis& axis, VisitPiece visit);
 
-// The same sums without their terms in the padding, in smaller pieces.
-std::vector<Piece> without_padding(const std::vector<Piece>& pieces, int64_t extent);
+// Covers a piece with smaller ones that have no terms in the padding.
+void visit_without_padding(const Piece& piece, int64_t extent, VisitPiece visit);
 
 }  // namespace halfulp

@@ -1,6 +1,7 @@
 #include "ops/conv/plan.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/checks.h"
 #include "core/layout.h"
@@ -48,7 +49,20 @@ ConvAxis plan_axis(const Checks& check, const ConvOptions& options, int index, i
 }
 
 int64_t stride_along(const ConstView& view, int axis) {
-  return view.shape[axis] == 1 ? 0 : view.strides[axis];
+  return view.shape[axis] == 1 || element_count(view.shape) == 0 ? 0 : view.strides[axis];
+}
+
+// The kernels work out the offsets of taps in the padding too, though they never read them.
+int64_t within_reach(const ConvPlan& plan, int index, int64_t stride) {
+  const ConvAxis& axis = plan.axes[index];
+  const Int128 reach =
+      Int128{axis.features} * axis.stride + axis.taps * axis.dilation + axis.before;
+  if (reach * std::abs(stride) > Int128{1} << 60) {
+    Checks(plan.name).fail("the windows must span at most 2^60 elements of memory, got stride ",
+                           axis.stride, " and dilation ", axis.dilation, " for ", axis.taps,
+                           " taps, on elements that lie ", stride, " apart");
+  }
+  return stride;
 }
 
 }  // namespace
@@ -120,14 +134,18 @@ ConvPlan plan_conv(const Dims& x_shape, const Dims& weight_shape, const ConvOpti
 
 ConvStrides ConvPlan::strides_of(const ConstView& image_or_features) const {
   const ConstView& view = image_or_features;
-  ConvStrides strides{batch == 1 ? 0 : view.strides[0], stride_along(view, channel_axis)};
-  for (int i = 0; i < rank; ++i) strides.spatial[i] = stride_along(view, first_spatial + i);
+  ConvStrides strides{batch == 1 ? 0 : stride_along(view, 0), stride_along(view, channel_axis)};
+  for (int i = 0; i < rank; ++i) {
+    strides.spatial[i] = within_reach(*this, i, stride_along(view, first_spatial + i));
+  }
   return strides;
 }
 
 ConvStrides ConvPlan::weight_strides_of(const ConstView& weight) const {
   ConvStrides strides{stride_along(weight, 0), stride_along(weight, 1)};
-  for (int i = 0; i < rank; ++i) strides.spatial[i] = stride_along(weight, 2 + i);
+  for (int i = 0; i < rank; ++i) {
+    strides.spatial[i] = within_reach(*this, i, stride_along(weight, 2 + i));
+  }
   return strides;
 }
 

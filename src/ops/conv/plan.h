@@ -21,8 +21,8 @@ struct ConvAxis {
   int64_t before = 0;
 };
 
-// An array's strides along its logical axes. They are 0 for axes that it lacks or that have length
-// 1. The first two are the batch and the channels, or the weight's first two.
+// An array's strides along its logical axes. They are 0 for axes that it lacks or never steps
+// along. The first two are the batch and the channels, or the weight's first two.
 struct ConvStrides {
   int64_t outer = 0;
   int64_t channel = 0;

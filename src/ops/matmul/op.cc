@@ -56,7 +56,8 @@ void backward(const Checks& check, const Form& form, const ConstView& dy, Factor
   const char* other_name = is_of_a ? form.b : form.a;
   const MatmulPlan plan = is_of_a ? form.plan(check, gradient.shape, other.view.shape)
                                   : form.plan(check, other.view.shape, gradient.shape);
-  auto* kernel = check_backward(kMatmul, check, dy, plan.y_shape(), gradient);
+  auto* kernel =
+      check_backward(kMatmul, check, dy, plan.y_shape(), gradient, is_of_a ? form.a : form.b);
   check.companion(other_name, other.view, "grad_out", dy);
   check.apart("the gradient", gradient, other_name, other.view);
   Contraction product = plan.contraction({dy, Role::kY}, other, gradient);
@@ -66,7 +67,7 @@ void backward(const Checks& check, const Form& form, const ConstView& dy, Factor
 
 void addend_backward(const Checks& check, const char* name, const ConstView& dy, double beta,
                      const View& gradient) {
-  auto* kernel = check_backward(kMatmul, check, dy, dy.shape, gradient);
+  auto* kernel = check_backward(kMatmul, check, dy, dy.shape, gradient, name);
   check.broadcasts_to(name, gradient.shape, dy.shape);
   Contraction sum = sum_over_broadcast(dy, beta, gradient);
   if (is_zero(beta)) sum.terms.push_back({0, {}});  // This leaves no terms at all.

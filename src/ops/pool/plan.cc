@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 #include "core/layout.h"
@@ -20,17 +19,6 @@ const char* op_name(PoolKind kind, const PoolOptions& options) {
   }};
   const int family = (kind == PoolKind::kMax ? 2 : 0) + (options.output_size.empty() ? 0 : 1);
   return kNames[family][std::min(spatial_rank(options.data_format), 3) - 1];
-}
-
-// The x with x * value = 1 modulo a modulus that shares no factor with the value.
-int64_t modular_inverse(int64_t value, int64_t modulus) {
-  std::pair<int64_t, int64_t> a{modulus, 0};
-  std::pair<int64_t, int64_t> b{value % modulus, 1};
-  while (b.first != 0) {
-    const int64_t quotient = a.first / b.first;
-    a = std::exchange(b, {a.first - quotient * b.first, a.second - quotient * b.second});
-  }
-  return floor_mod(a.second, modulus);
 }
 
 // The first output whose window misses the data, or -1.
