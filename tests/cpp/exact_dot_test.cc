@@ -2,7 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include <bit>
+#include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <utility>
@@ -24,15 +25,23 @@ ExactDot dot_of(const Products& products) {
   return dot;
 }
 
-ExactDot narrow_dot_of(const Products& products) {
-  std::vector<double> a;
-  std::vector<double> b;
+// The same from split terms. Every value must be one of the format.
+template <class F>
+ExactDot split_dot_of(const Products& products) {
+  std::vector<BitsOf<F>> a;
+  std::vector<BitsOf<F>> b;
   for (const auto& product : products) {
-    a.push_back(product.first);
-    b.push_back(product.second);
+    a.push_back(from_double<F>(product.first));
+    b.push_back(from_double<F>(product.second));
   }
   ExactDot dot;
-  dot.add_narrow_products(a.data(), b.data(), std::ssize(a));
+  for (int64_t first = 0; first < std::ssize(a); first += SplitTerms<F>::kMost) {
+    const int64_t count = std::min(SplitTerms<F>::kMost, std::ssize(a) - first);
+    std::array<SplitTerms<F>, 2> sides;
+    sides[0].assign(&a[first], count);
+    sides[1].assign(&b[first], count);
+    dot.add_products(sides[0], sides[1]);
+  }
   return dot;
 }
 
@@ -92,7 +101,7 @@ TEST(ExactDot, CancelsAcrossTheWholeRange) {
 TEST(ExactDot, GivesPlusZero) {
   EXPECT_EQ(dot_of({}).round<Float32>(), 0U);
   EXPECT_EQ(dot_of({{-0.0, 1}}).round<Float32>(), 0U);
-  EXPECT_EQ(narrow_dot_of({{-0.0, 1}}).round<Float32>(), 0U);
+  EXPECT_EQ(split_dot_of<Float32>({{-0.0, 1}}).round<Float32>(), 0U);
   EXPECT_EQ(dot_of({{-3, 5}, {5, 3}}).round<Float32>(), 0U);
   EXPECT_EQ(dot_of({{-0x1p-150, 1}}).round<Float32>(), 0U);
   EXPECT_EQ(dot_of({{-0x1p-150, 1}, {-kTiniest, kTiniest}}).round<Float32>(), 0x80000001);
@@ -117,7 +126,7 @@ TEST(ExactDot, ScalesToBothEndsOfItsRange) {
 }
 
 TEST(ExactDot, TreatsInfinitiesAsIeeeArithmeticOfUnlimitedRangeDoes) {
-  for (const auto dot : {dot_of, narrow_dot_of}) {
+  for (const auto dot : {dot_of, split_dot_of<Float32>}) {
     EXPECT_EQ(dot({{kInfinity, -2}, {FLT_MAX, FLT_MAX}}).round<Float16>(), 0xFC00);
     EXPECT_EQ(dot({{kInfinity, 0}}).round<Float16>(), Float16::kNaN);
     EXPECT_EQ(dot({{kInfinity, 1}, {1, -kInfinity}}).round<Float16>(), Float16::kNaN);
@@ -144,36 +153,53 @@ TEST(ExactDot, AgreesWithAFusedMultiplyAdd) {
   }
 }
 
-// The factors are integers times powers of two, which together span the range of float32.
-TEST(ExactDot, AgreesWithIntegersOnNarrowProducts) {
+// The factors are integers times a power of two, which takes each value that the format allows.
+template <class F>
+void expect_sums_of_integers() {
+  constexpr int kBits = F::kFractionBits + 1;
+  constexpr int kSpread = 20;
   Bits bits{2};
-  for (int i = 0; i < 400; ++i) {
-    const int exponent = i < 2 ? -149 + 229 * i : -149 + static_cast<int>(bits.next() % 230);
+  for (int exponent = F::kUnitExponent; exponent + kSpread + kBits <= F::kBias + 1; ++exponent) {
     Products products;
     Int128 sum = 0;
-    for (int64_t term = i % 50 == 0 ? 20'000 : i % 30; term > 0; --term) {
-      const double a = random_double(bits, 24, 0, 24);
-      const double b = random_double(bits, 24, 0, 24);
+    for (int term = exponent % 8 == 0 ? 1200 : exponent & 31; term > 0; --term) {
+      const double a = random_double(bits, kBits, 0, kSpread);
+      const double b = random_double(bits, kBits, 0, kSpread);
       sum += Int128{static_cast<int64_t>(a)} * static_cast<int64_t>(b);
       products.emplace_back(std::ldexp(a, exponent), std::ldexp(b, exponent));
     }
-    const auto expected =
-        std::bit_cast<uint64_t>(std::ldexp(static_cast<double>(sum), 2 * exponent));
-    ASSERT_EQ(narrow_dot_of(products).round<Float64>(), expected) << i;
-    ASSERT_EQ(dot_of(products).round<Float64>(), expected) << i;
+    // Taking away the nearest double leaves the low bits to compare.
+    const auto nearest = static_cast<double>(sum);
+    const auto rest = static_cast<double>(sum - static_cast<Int128>(nearest));
+    for (ExactDot dot : {dot_of(products), split_dot_of<F>(products)}) {
+      dot.add_product(-nearest, std::ldexp(1, 2 * exponent));
+      ASSERT_EQ(to_double<Float64>(dot.round<Float64>()), std::ldexp(rest, 2 * exponent))
+          << exponent;
+    }
   }
 }
 
-// Equal terms of 48 bits fill the partial sums soonest.
-TEST(ExactDot, HoldsManyEqualNarrowProductsAtEachPlace) {
-  constexpr int64_t kCount = 1 << 17;
-  const std::vector<double> a(kCount, 0x1p24 - 1);
-  for (int place = 0; place < 32; ++place) {
-    const std::vector<double> b(kCount, std::ldexp(place % 2 == 0 ? a[0] : -a[0], place));
-    ExactDot dot;
-    dot.add_narrow_products(a.data(), b.data(), kCount);
-    ASSERT_EQ(to_double<Float64>(dot.round<Float64>()), a[0] * b[0] * kCount) << place;
+TEST(ExactDot, AgreesWithIntegers) {
+  expect_sums_of_integers<Float16>();
+  expect_sums_of_integers<BFloat16>();
+  expect_sums_of_integers<Float32>();
+}
+
+// Equal terms with every bit set fill the partial sums soonest.
+template <class F>
+void expect_sums_of_equal_terms() {
+  constexpr int kCount = 1024;
+  for (int biased = 0; biased <= 2 * F::kBias; biased += biased < 34 ? 1 : 55) {
+    const double x = to_double<F>(biased << F::kFractionBits | F::kFraction);
+    ExactDot dot = split_dot_of<F>(Products(kCount, {x, -x}));
+    ASSERT_EQ(to_double<Float64>(dot.round<Float64>()), -x * x * kCount) << x;
   }
+}
+
+TEST(ExactDot, HoldsManyEqualSplitTerms) {
+  expect_sums_of_equal_terms<Float16>();
+  expect_sums_of_equal_terms<BFloat16>();
+  expect_sums_of_equal_terms<Float32>();
 }
 
 // Each addition puts nearly 2^32 into one digit, which would overflow after 2^31 of them.
