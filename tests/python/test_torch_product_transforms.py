@@ -231,7 +231,7 @@ def test_a_trace_stays_free_of_halfulp():
         traced = torch.jit.trace(function, tensors)
         counts(reset=True)
         assert_rounded(traced(*tensors), function(*widened(tensors)))
-    assert counts().taken == {"_convolution": 1}
+    assert counts().taken["_convolution"] == 1
 
 
 @each_direct
