@@ -145,6 +145,61 @@ bool Matrix::is_plain() const {
          (is_along_terms ? terms_ : lines_)[0].stride[0] == 1;
 }
 
+// Clang 14 instantiates this only if it is defined before the generic lambdas that call it.
+template <class T>
+void Matrix::gather(const Side::Offsets& origin, const Side& along, Range run_range,
+                    const Side& across, Range across_range, T* to, Scratch& scratch) const {
+  struct Run {
+    Side::Offsets first;
+    int64_t count;
+  };
+  const Side::Axis step = innermost(along);
+  Run* const runs = scratch.reserve<Run>(run_range.size() / step.length + 2);
+  Run* runs_end = runs;
+  along.for_each_run(run_range.begin, run_range.end, [&](Side::Offsets first, int64_t count) {
+    for (size_t i = 0; i < first.size(); ++i) first[i] += origin[i];
+    *runs_end++ = {first, count};
+  });
+
+  const T* const data = static_cast<const T*>(data_);
+  const int64_t stride = step.stride[0];
+  if (!has_coordinates_) {
+    return across.for_each(across_range.begin, across_range.end, [&](const Side::Offsets& at) {
+      for (const Run* run = runs; run != runs_end; to += run++->count) {
+        copy_run(to, data + at[0] + run->first[0], stride, run->count);
+      }
+    });
+  }
+
+  // At most one coordinate moves along a run. The other two are the same for all its elements.
+  const size_t moving = step.stride[1] != 0 ? 1 : step.stride[2] != 0 ? 2 : 3;
+  const size_t second = moving % 3 + 1;
+  const size_t third = second % 3 + 1;
+  const int64_t pace = step.stride[moving];
+  const std::array<uint64_t, 3> extents{static_cast<uint64_t>(extents_[moving - 1]),
+                                        static_cast<uint64_t>(extents_[second - 1]),
+                                        static_cast<uint64_t>(extents_[third - 1])};
+  across.for_each(across_range.begin, across_range.end, [&](const Side::Offsets& at) {
+    for (const Run* run = runs; run != runs_end; to += run++->count) {
+      const auto coordinate = [&](size_t i) {
+        return static_cast<uint64_t>(at[i] + run->first[i]);
+      };
+      const uint64_t start = coordinate(moving);
+      if (coordinate(second) >= extents[1] || coordinate(third) >= extents[2] ||
+          (pace == 0 && start >= extents[0])) {
+        std::fill_n(to, run->count, 0);
+        continue;
+      }
+      int64_t begin = 0;
+      int64_t end = run->count;
+      while (begin < end && start + begin * pace >= extents[0]) to[begin++] = 0;
+      while (begin < end && start + (end - 1) * pace >= extents[0]) to[--end] = 0;
+      if (begin == end) continue;
+      copy_run(to + begin, data + (at[0] + run->first[0] + begin * stride), stride, end - begin);
+    }
+  });
+}
+
 Strip Matrix::read(const Point& origin, Range lines, Range terms, Scratch& memory) const {
   const Side& along = is_along_terms ? terms_ : lines_;
   const Side& across = is_along_terms ? lines_ : terms_;
@@ -214,60 +269,6 @@ void Matrix::for_each_strip(const Point& origin, Range lines,
     if (inside.end < count)
       visit({nullptr, lines.size(), count - inside.end, 0, false}, term + inside.end);
     term += count;
-  });
-}
-
-template <class T>
-void Matrix::gather(const Side::Offsets& origin, const Side& along, Range run_range,
-                    const Side& across, Range across_range, T* to, Scratch& scratch) const {
-  struct Run {
-    Side::Offsets first;
-    int64_t count;
-  };
-  const Side::Axis step = innermost(along);
-  Run* const runs = scratch.reserve<Run>(run_range.size() / step.length + 2);
-  Run* runs_end = runs;
-  along.for_each_run(run_range.begin, run_range.end, [&](Side::Offsets first, int64_t count) {
-    for (size_t i = 0; i < first.size(); ++i) first[i] += origin[i];
-    *runs_end++ = {first, count};
-  });
-
-  const T* const data = static_cast<const T*>(data_);
-  const int64_t stride = step.stride[0];
-  if (!has_coordinates_) {
-    return across.for_each(across_range.begin, across_range.end, [&](const Side::Offsets& at) {
-      for (const Run* run = runs; run != runs_end; to += run++->count) {
-        copy_run(to, data + at[0] + run->first[0], stride, run->count);
-      }
-    });
-  }
-
-  // At most one coordinate moves along a run. The other two are the same for all its elements.
-  const size_t moving = step.stride[1] != 0 ? 1 : step.stride[2] != 0 ? 2 : 3;
-  const size_t second = moving % 3 + 1;
-  const size_t third = second % 3 + 1;
-  const int64_t pace = step.stride[moving];
-  const std::array<uint64_t, 3> extents{static_cast<uint64_t>(extents_[moving - 1]),
-                                        static_cast<uint64_t>(extents_[second - 1]),
-                                        static_cast<uint64_t>(extents_[third - 1])};
-  across.for_each(across_range.begin, across_range.end, [&](const Side::Offsets& at) {
-    for (const Run* run = runs; run != runs_end; to += run++->count) {
-      const auto coordinate = [&](size_t i) {
-        return static_cast<uint64_t>(at[i] + run->first[i]);
-      };
-      const uint64_t start = coordinate(moving);
-      if (coordinate(second) >= extents[1] || coordinate(third) >= extents[2] ||
-          (pace == 0 && start >= extents[0])) {
-        std::fill_n(to, run->count, 0);
-        continue;
-      }
-      int64_t begin = 0;
-      int64_t end = run->count;
-      while (begin < end && start + begin * pace >= extents[0]) to[begin++] = 0;
-      while (begin < end && start + (end - 1) * pace >= extents[0]) to[--end] = 0;
-      if (begin == end) continue;
-      copy_run(to + begin, data + (at[0] + run->first[0] + begin * stride), stride, end - begin);
-    }
   });
 }
 
