@@ -22,8 +22,18 @@ def _integers(rng, shape, dtype):
     return np.asarray(rng.integers(-40, 41, shape)).astype(dtype)
 
 
-_OWN_KINDS = {"signs": _signs, "half_range": _half_range, "integers": _integers}
-PRODUCT_KINDS = [*KINDS, "half_range", "integers"]
+def _one_special(rng, shape, dtype):
+    """Most sums stay finite, however long they are."""
+    array = hurtful(rng, shape, dtype, "normal")
+    if array.size:
+        array.flat[rng.choice([0, rng.integers(array.size)])] = rng.choice(
+            [np.inf, -np.inf, np.nan]
+        )
+    return array
+
+
+_OWN_KINDS = {it.__name__[1:]: it for it in (_signs, _half_range, _integers, _one_special)}
+PRODUCT_KINDS = [*KINDS, *_OWN_KINDS]
 
 
 def values(rng, shape, dtype, kind):

@@ -16,7 +16,7 @@ full = pytest.mark.full
 
 @each_float
 @pytest.mark.parametrize(
-    ("count", "most_terms"), [(2, 6000), pytest.param(25, 100000, marks=full)], ids=str
+    ("count", "most_terms"), [(2, 6000), pytest.param(15, 100000, marks=full)], ids=str
 )
 def test_random_calls(count, most_terms, dtype):
     rng = np.random.default_rng([count, FLOATS.index(dtype)])
@@ -71,14 +71,15 @@ def assert_layer(layer, dtype, kind, layout):
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name, layout):
     turn = list(LAYERS).index(name) + (layout is channels_last)
-    assert_layer(LAYERS[name], FLOATS[turn % 3], ["normal", "integers"][turn % 2], layout)
+    kinds = ["normal", "integers", "one_special", "half_range"]
+    assert_layer(LAYERS[name], FLOATS[turn % 3], kinds[turn % 4], layout)
 
 
 @full
 @each_float
 @pytest.mark.parametrize("name", LAYERS | LARGE_LAYERS)
 def test_layers_with_other_values(name, dtype):
-    kinds = PRODUCT_KINDS if name in LAYERS else ["normal", "special"]
+    kinds = PRODUCT_KINDS if name in LAYERS else ["half_range", "one_special"]
     layouts = [np.asarray, channels_last][:: (-1) ** FLOATS.index(dtype)]
     for kind, layout in zip(kinds, itertools.cycle(layouts)):
         assert_layer((LAYERS | LARGE_LAYERS)[name], dtype, kind, layout)

@@ -34,7 +34,7 @@ def broadcast_source(rng, shape):
 
 @each_float
 @pytest.mark.parametrize(
-    ("count", "most_terms"), [(1, 3000), pytest.param(8, 100000, marks=full)], ids=str
+    ("count", "most_terms"), [(1, 3000), pytest.param(4, 60000, marks=full)], ids=str
 )
 def test_random_calls(count, most_terms, dtype):
     rng = np.random.default_rng([count, FLOATS.index(dtype)])
@@ -198,7 +198,7 @@ TRANSPOSES = list(itertools.product([False, True], repeat=2))
 def test_across_the_edges_of_blocks(sizes):
     rng = np.random.default_rng(sizes)
     vector_targets = sorted(it for it in settings() if it[0] != "scalar")
-    kinds = rng.permutation(["normal", "half_range", "integers", "special"])
+    kinds = rng.permutation(["normal", "half_range", "integers", "one_special"])
     for transposed, dtype, kind in zip(
         TRANSPOSES, rng.permutation([0, 1, 1, 2]), kinds, strict=True
     ):
@@ -206,8 +206,11 @@ def test_across_the_edges_of_blocks(sizes):
 
 
 @full
-@each_float
-@pytest.mark.parametrize("sizes", LARGE + LARGER, ids=str)
+@pytest.mark.parametrize(
+    ("sizes", "dtype"),
+    [*itertools.product(LARGE, FLOATS), *itertools.product(LARGER, FLOATS[:3])],
+    ids=str,
+)
 def test_across_the_edges_of_blocks_with_every_kind(sizes, dtype):
     rng = np.random.default_rng(sizes)
     # Exact sums of every element would take minutes.

@@ -75,8 +75,8 @@ class Linear(ProductOp):
     def setups(self, fmt: Format, rng: Generator, backward: bool) -> Iterator[Setup]:
         for rows, terms, columns, kinds in _sizes(rng):
             yield Setup((rows, terms), {}, kinds, [(columns, terms), (columns,)])
+        yield Setup((5, 9), {}, FOR_SUMS, [(7, 9)])
         shapes: list[list[Shape]] = [
-            [(5, 9), (7, 9)],
             [(9,), (7, 9), (7,)],
             [(5, 9), (9,)],
             [(2, 3, 9), (7, 9), (7,)],
