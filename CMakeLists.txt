@@ -25,10 +25,12 @@ find_path(HWY_INCLUDE_DIR hwy/highway.h)
 if(NOT HWY_INCLUDE_DIR)
   message(FATAL_ERROR "halfulp needs Highway 1.0.3 or later. On Debian: apt install libhwy-dev")
 endif()
+include(cmake/mpfr.cmake)
 
 # What all of halfulp's own code is compiled with, tests and bindings too.
 add_library(halfulp_internal INTERFACE)
 target_include_directories(halfulp_internal INTERFACE include src)
+target_link_libraries(halfulp_internal INTERFACE halfulp::mpfr)
 target_compile_options(halfulp_internal INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;$<$<BOOL:${HALFULP_WERROR}>:-Werror>>")
 if(HALFULP_SANITIZE)
@@ -71,7 +73,7 @@ add_library(halfulp::halfulp ALIAS halfulp)
 target_include_directories(halfulp PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(halfulp PUBLIC cxx_std_20)
-target_link_libraries(halfulp PRIVATE OpenMP::OpenMP_CXX ${cuda_runtime})
+target_link_libraries(halfulp PRIVATE halfulp::mpfr OpenMP::OpenMP_CXX ${cuda_runtime})
 
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python/bindings)

@@ -12,7 +12,7 @@ HALFULP_CUDA ?= AUTO
 # One architecture keeps the build short. Later GPUs run its PTX.
 CUDA_ARCHITECTURES := 80
 
-BUILD_PACKAGES := g++ cmake ninja-build libhwy-dev python3-dev python3-venv
+BUILD_PACKAGES := g++ cmake ninja-build libhwy-dev libmpfr-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy libomp-dev
 
 CXX_FILES = $(shell find include src python/bindings tests bench examples scripts -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')

@@ -2,6 +2,7 @@
 if(NOT "@BUILD_SHARED_LIBS@")
   include(CMakeFindDependencyMacro)
   find_dependency(OpenMP COMPONENTS CXX)
+  include(${CMAKE_CURRENT_LIST_DIR}/mpfr.cmake)
   if(NOT "@cuda_runtime@" STREQUAL "")
     find_dependency(CUDAToolkit)
   endif()

@@ -14,5 +14,5 @@ install(DIRECTORY include/ DESTINATION include)
 install(EXPORT halfulp-targets NAMESPACE halfulp:: DESTINATION ${config_dir})
 write_basic_package_version_file(halfulp-config-version.cmake COMPATIBILITY AnyNewerVersion)
 configure_file(cmake/halfulp-config.cmake halfulp-config.cmake @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/halfulp-config.cmake
+install(FILES cmake/mpfr.cmake ${PROJECT_BINARY_DIR}/halfulp-config.cmake
   ${PROJECT_BINARY_DIR}/halfulp-config-version.cmake DESTINATION ${config_dir})

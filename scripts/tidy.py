@@ -17,7 +17,7 @@ from halfulp._backends import releases
 ROOT = Path(__file__).resolve().parents[1]
 CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples", "scripts")]
 INCLUDES = f"-I{ROOT}/include -I{ROOT}/python/bindings"
-NARROW_TARGETS = ("halfulp_avx2.dir", "halfulp_sse4.dir")
+NARROW_TARGETS = ("_avx2.dir", "_sse4.dir")
 GCC_ONLY = ("-mtune-ctrl", "-fpeel-loops", "-fsanitize")
 
 

@@ -37,7 +37,7 @@ HALFULP_API void linear_backward_weight(const ConstView& dy, const ConstView& x,
 HALFULP_API void linear_backward_bias(const ConstView& dy, const View& dbias,
                                       const Context& context = {});
 
-/// The shape of a @ b, to which x must broadcast. `a` and `b` may have any shapes that matmul takes.
+/// The shape of a @ b, to which x must broadcast. `a` and `b` have any shapes that matmul takes.
 HALFULP_API Dims addmm_shape(const Dims& x_shape, const Dims& a_shape, const Dims& b_shape);
 
 /// y = beta * x + alpha * (a @ b). If beta is 0, x is not read, so a NaN in it has no effect.

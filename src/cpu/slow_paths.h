@@ -19,12 +19,14 @@ enum class SlowPath : uint8_t {
   kProductBounds,      // A double sum of products near this one was inexact, so it needed a bound.
   kProductSecondPass,  // So many of those stayed undecided that all were summed again, downward.
   kProductExact,       // No bounds settled this sum of products.
+  kDoubleDouble,       // A result or a row was computed with Ball.
+  kMultiprecision,     // A result or a row was computed with MPFR.
 };
 
 inline constexpr std::array kSlowPathNames{
-    "double_sum",   "banded_sum", "reordered_sum",   "exact_sum",      "rational_sum",
-    "digamma",      "isclose",    "product_refined", "product_bounds", "product_second_pass",
-    "product_exact"};
+    "double_sum",    "banded_sum",    "reordered_sum",   "exact_sum",      "rational_sum",
+    "digamma",       "isclose",       "product_refined", "product_bounds", "product_second_pass",
+    "product_exact", "double_double", "multiprecision"};
 using SlowPathCounts = std::array<int64_t, kSlowPathNames.size()>;
 
 // Counts on this thread alone, so that data which is often slow causes no contention.

@@ -8,6 +8,20 @@ file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(halfulp_tests allocations.cc ${sources} ${objects})
 target_link_libraries(halfulp_tests PRIVATE halfulp_test_support GTest::gtest_main)
 
+# The vector functions are compiled for each target, just as the kernels are.
+foreach(target IN LISTS simd_targets)
+  if(TARGET halfulp_${target} AND NOT target STREQUAL "avx512_vbmi2")
+    add_library(halfulp_test_${target} OBJECT simd_functions.cc)
+    foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS)
+      set_property(TARGET halfulp_test_${target}
+        PROPERTY ${property} $<TARGET_PROPERTY:halfulp_${target},${property}>)
+    endforeach()
+    target_include_directories(halfulp_test_${target} SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
+    target_link_libraries(halfulp_test_${target} PRIVATE halfulp_internal)
+    target_link_libraries(halfulp_tests PRIVATE halfulp_test_${target})
+  endif()
+endforeach()
+
 # These spend their time in the library, and their build in GoogleTest's and the standard headers.
 target_compile_options(halfulp_tests PRIVATE -O0)
 target_compile_options(halfulp_test_support PRIVATE -O1)

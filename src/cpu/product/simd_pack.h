@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "cpu/product/kernels.h"
-#include "cpu/simd/half.h"
+#include "cpu/simd/formats.h"
 
 // Widening factors to doubles, which is always exact.
 HALFULP_BEGIN_SIMD
@@ -14,29 +14,9 @@ inline constexpr int64_t kWidth = hn::MaxLanes(kF64);
 // Loads take this many elements: one vector of floats, or two of doubles.
 inline constexpr int64_t kStep = 2 * kWidth;
 
-template <class F>
-HWY_INLINE Floats load_step(const BitsOf<F>* from) {
-  if constexpr (Half<F>) {
-    return load_floats<F>(from);
-  } else {
-    return hn::BitCast(kF32, hn::LoadU(kU32, from));
-  }
-}
-
 HWY_INLINE std::array<Doubles, 2> load_doubles(const float* from) {
   return {hn::PromoteTo(kF64, hn::LoadU(kHalfF32, from)),
           hn::PromoteTo(kF64, hn::LoadU(kHalfF32, from + kWidth))};
-}
-
-template <class F>
-HWY_INLINE std::array<Doubles, 2> load_doubles(const BitsOf<F>* from) {
-  if constexpr (std::is_same_v<F, Float32>) {
-    constexpr hn::Rebind<uint32_t, decltype(kHalfF32)> kWords;
-    return {hn::PromoteTo(kF64, hn::BitCast(kHalfF32, hn::LoadU(kWords, from))),
-            hn::PromoteTo(kF64, hn::BitCast(kHalfF32, hn::LoadU(kWords, from + kWidth)))};
-  } else {
-    return to_doubles(load_step<F>(from));
-  }
 }
 
 template <class F>
@@ -159,7 +139,7 @@ void pack_along_terms(const Strip& strip, double* panel, int64_t panel_size, dou
       std::array<Floats, kWidth> v;
       unrolled<kWidth>([&](int i) HALFULP_INLINE {
         __builtin_prefetch(lines[i] + term + ahead);
-        v[i] = load_step<F>(lines[i] + term);
+        v[i] = load_as_floats<F>(lines[i] + term);
       });
       transpose(v);
       unrolled<kStep>([&](int i) HALFULP_INLINE {
