@@ -27,6 +27,7 @@ OPENMP := OMP_WAIT_POLICY=passive KMP_HOT_TEAMS_MAX_LEVEL=0
 CTEST = $(OPENMP) ctest --output-on-failure $(if $(MARKS),-E ^Full) --test-dir
 CXX_TESTS := -DHALFULP_BUILD_TESTS=ON -DHALFULP_WERROR=ON -DHALFULP_CUDA=OFF
 HIGHWAY := build/highway
+HEADERS := build/headers
 ARM := $(abspath build/arm)
 FOR_ARM := cmake -G Ninja --toolchain $(abspath cmake/aarch64.cmake) -DCMAKE_INSTALL_MESSAGE=NEVER
 
@@ -59,7 +60,7 @@ MARKS := not full
 
 .PHONY: demo test test-full bench install build prepare-torch prepare-paddle lint format clean
 .PHONY: sanitize fuzz configure-sanitize test-compilers test-install test-large test-arm
-.PHONY: $(SUITES) $(LINTERS) test-cuda bench-cuda build-cuda highway
+.PHONY: $(SUITES) $(LINTERS) test-cuda bench-cuda build-cuda highway headers
 
 demo: install
 	$(BIN)/python examples/demo.py
@@ -160,11 +161,12 @@ test-large: install $(VENV)/.test
 	$(PYTEST) tests/large
 
 # Debian has GoogleTest's sources, but its libraries only for this machine.
-test-arm: highway
+test-arm: highway $(ARM)/mpfr
 	@scripts/apt-install cmake ninja-build googletest g++-aarch64-linux-gnu qemu-user
 	$(FOR_ARM) -S /usr/src/googletest -B $(ARM)/gtest -DBUILD_GMOCK=OFF --install-prefix $(ARM)/gtest
 	cmake --build $(ARM)/gtest --target install
-	$(FOR_ARM) -B $(ARM) $(CXX_TESTS) -DGTest_ROOT=$(ARM)/gtest -DHWY_INCLUDE_DIR=$(HIGHWAY)
+	$(FOR_ARM) -B $(ARM) $(CXX_TESTS) -DGTest_ROOT=$(ARM)/gtest -DHWY_INCLUDE_DIR=$(HIGHWAY) \
+	  -DCMAKE_PREFIX_PATH=$(ARM)/mpfr
 	cmake --build $(ARM)
 	$(CTEST) $(ARM)
 
@@ -180,11 +182,17 @@ bench-cuda: build-cuda
 	$(ON_GPU) $(PYTHON) bench/run_cuda.py $(ARGS)
 
 build-cuda:
-	CMAKE_INCLUDE_PATH=$(abspath $(HIGHWAY)) $(PYTHON) -m pip install -q --no-index --no-deps \
+	CMAKE_INCLUDE_PATH=$(abspath $(HEADERS)) $(PYTHON) -m pip install -q --no-index --no-deps \
 	  --no-build-isolation --upgrade --target $(GPU_BUILD)/site . -C build-dir=$(GPU_BUILD)/objects \
 	  -C cmake.define.HALFULP_CUDA=ON -C cmake.define.CMAKE_CUDA_FLAGS=-lineinfo
 
-# Highway's headers, to take along to a machine that cannot install them.
+# These are to take along to a machine that cannot install them. Its g++ needs MPFR's library too.
+headers:
+	@scripts/apt-install libhwy-dev libmpfr-dev
+	mkdir -p $(HEADERS)
+	cp -ru /usr/include/hwy /usr/include/mpfr.h /usr/include/*/gmp.h $(HEADERS)
+
+# Debian's Highway, apart from this machine's other headers.
 highway:
 	@scripts/apt-install libhwy-dev
 	mkdir -p $(HIGHWAY)
@@ -198,7 +206,10 @@ build/conda/include/hwy:
 	  echo "Install micromamba, or set NEW_HIGHWAY to a checkout of a current Highway." >&2; exit 1; }
 	micromamba create -q -y -p $(abspath build/conda) -c conda-forge --no-deps 'libhwy>=1.4'
 
-$(VENV)/.base:
+$(ARM)/mpfr:
+	micromamba create -q -y -p $@ -c conda-forge --platform linux-aarch64 --no-deps mpfr gmp
+
+$(VENV)/.base: Makefile
 	@scripts/apt-install $(BUILD_PACKAGES)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q 'pip>=25.1'

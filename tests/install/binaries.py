@@ -5,14 +5,15 @@ import subprocess
 
 # No Highway, no CUDA library, no framework and no Python.
 SYSTEM_LIBRARIES = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gomp)|ld-linux.*)\.so\.\d+")
+MULTIPRECISION = ("libmpfr.so.6", "libgmp.so.10")
 
 
-def assert_needs_only_the_system(path):
+def assert_needs_only_the_system_and_mpfr(path, search_paths=()):
     dynamic = subprocess.check_output(["readelf", "--dynamic", path], text=True)
     needed = re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic)
     assert "libgomp.so.1" in needed
-    assert [name for name in needed if not SYSTEM_LIBRARIES.fullmatch(name)] == []
-    assert not re.search("RPATH|RUNPATH", dynamic)
+    assert {name for name in needed if not SYSTEM_LIBRARIES.fullmatch(name)} <= {*MULTIPRECISION}
+    assert re.findall(r"\((?:RPATH|RUNPATH)\).*\[(.*)\]", dynamic) == list(search_paths)
 
 
 def exports(path):

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from binaries import assert_needs_only_the_system, exports
+from binaries import assert_needs_only_the_system_and_mpfr, exports
 
 import manual
 import public_api
@@ -49,7 +49,7 @@ def test_static(clone, shell, tmp_path, version):
 def test_shared(clone, shell, tmp_path, version):
     prefix = install(clone, tmp_path, "-DBUILD_SHARED_LIBS=ON")
     (library,) = prefix.glob(f"lib*/libhalfulp.so.{version.rpartition('.')[0]}")
-    assert_needs_only_the_system(library)
+    assert_needs_only_the_system_and_mpfr(library)
 
     marked = (re.search(r"HALFULP_API .*?(\w+)(\(| :)", fact) for fact in public_api.cpp_facts())
     names = [re.match(r"(?:\w+ (?:name )?for )?halfulp::(\w+)", it) for it in exports(library)]

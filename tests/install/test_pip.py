@@ -5,7 +5,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from binaries import assert_needs_only_the_system, exports
+from binaries import MULTIPRECISION, assert_needs_only_the_system_and_mpfr, exports
 
 from halfulp._backends.releases import OLDEST_PYTORCH
 
@@ -16,6 +16,8 @@ import ml_dtypes, numpy as np, halfulp
 
 assert halfulp.__file__.startswith(sys.prefix)
 assert not any(map(importlib.util.find_spec, ("torch", "paddle", "gmpy2", "nanobind")))
+loaded = {line.split()[-1] for line in open("/proc/self/maps") if "mpfr" in line or "gmp" in line}
+assert [path.startswith(sys.prefix) for path in loaded] == [True, True]
 x = np.tile(np.array([[256, 1], [1, 1]], ml_dtypes.bfloat16), (2, 32, 64, 64))
 y = halfulp.avg_pool2d(x, 2)
 dx = halfulp.grad.avg_pool2d(y, x, 2)
@@ -66,16 +68,17 @@ def test_from_the_sdist_and_the_wheel(clone, tmp_path, one_nanobind, version, wi
 
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if not name.endswith("/")}
-        (extension,) = (name for name in names if ".so" in name)
+        (extension,) = (name for name in names if name.endswith(".so"))
         binary = archive.extract(extension, tmp_path / "unpacked")
     about = f"halfulp-{version}.dist-info/"
     package = {it.removeprefix("python/") for it in tracked if it.startswith("python/halfulp/")}
     bridges = {name for name in names if name.startswith("halfulp/bridges/")}
-    assert {name for name in names if not name.startswith(about)} == package | bridges | {extension}
+    binaries = {extension, *(f"halfulp/lib/{name}" for name in MULTIPRECISION)}
+    assert {name for name in names if not name.startswith(about)} == package | bridges | binaries
     assert {Path(name).suffix for name in bridges} == {".h", ".cc"}
     assert {f"{about}licenses/LICENSE", f"{about}licenses/THIRD_PARTY_NOTICES"} <= names
     assert wheel.stat().st_size < (16 if with_cuda else 4) << 20
-    assert_needs_only_the_system(binary)
+    assert_needs_only_the_system_and_mpfr(binary, ["$ORIGIN/lib"])
     assert exports(binary) == ["PyInit__native"]
     print(f"sdist: {sdist.stat().st_size} bytes, wheel: {wheel.stat().st_size} bytes")
 
