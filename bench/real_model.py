@@ -25,12 +25,7 @@ TOKENS = 128
 LOSS_SCALE = 1024  # As in mixed-precision training, which keeps float16 gradients in range.
 # The first and the last block, two between them, and the head.
 LAYERS = r"layers\.(0|11|20|29)\.|lm_head"
-TIERS = {
-    "product_refined": "refined",
-    "product_bounds": "bounds",
-    "product_second_pass": "2nd pass",
-    "product_exact": "exact",
-}
+TIERS = {"product_bounds": "bounds", "product_second_pass": "2nd pass", "product_exact": "exact"}
 
 
 def layers() -> Iterator[tuple[str, torch.Tensor, torch.Tensor, torch.Tensor]]:

@@ -8,10 +8,10 @@ file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(halfulp_tests allocations.cc ${sources} ${objects})
 target_link_libraries(halfulp_tests PRIVATE halfulp_test_support GTest::gtest_main)
 
-# The vector functions are compiled for each target, just as the kernels are.
+# The vector functions and the probes of rows are compiled for each target, just as the kernels are.
 foreach(target IN LISTS simd_targets)
   if(TARGET halfulp_${target} AND NOT target STREQUAL "avx512_vbmi2")
-    add_library(halfulp_test_${target} OBJECT simd_functions.cc)
+    add_library(halfulp_test_${target} OBJECT simd_functions.cc simd_row_probes.cc)
     foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS)
       set_property(TARGET halfulp_test_${target}
         PROPERTY ${property} $<TARGET_PROPERTY:halfulp_${target},${property}>)

@@ -1,0 +1,354 @@
+#include "cpu/reduce/rows.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <mutex>
+#include <span>
+
+#include "core/layout.h"
+#include "cpu/parallel.h"
+
+namespace halfulp::cpu::reduce {
+namespace {
+
+// Past this many open elements in a block, their rows are left open as a whole, which bounds
+// memory.
+constexpr size_t kMostOpenElements = 1 << 16;
+// The usual cost of plain code for each element.
+constexpr int64_t kPlainCost = 256;
+
+int64_t product_of_costs(int64_t a, int64_t b) {
+  return static_cast<int64_t>(std::min<Int128>(Int128{a} * b, INT64_MAX));
+}
+
+bool is_present(const Operand& operand) {
+  return operand.view.data != nullptr || operand.role == Operand::Role::kTemporary;
+}
+
+// Whether threads that split these axes would add to the same sums.
+bool is_contended(const Operand* operands, int operand, const Axes& axes) {
+  if (operands[operand].role != Operand::Role::kTotal || !is_present(operands[operand]))
+    return false;
+  for (int axis = 0; axis < axes.rank(); ++axis) {
+    if (axes[axis].length > 1 && axes[axis].stride[operand] == 0) return true;
+  }
+  return false;
+}
+
+void clear(const Result& result, double* values, int64_t count) {
+  const bool is_sum = result.fold == Result::Fold::kSum;
+  std::fill_n(values, count, is_sum ? 0 : -std::numeric_limits<double>::infinity());
+}
+
+void fold(const Result& result, const double* parts, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    double& value = result.values[i];
+    value = result.fold == Result::Fold::kSum ? value + parts[i] : std::max(value, parts[i]);
+  }
+}
+
+// Returns false if the work was rounded in a direction, or was not watched.
+template <class Work>
+bool is_exact_in(std::optional<Direction> direction, const Work& work) {
+  std::optional<WatchedRounding> watch;
+  if (direction) watch.emplace(*direction);
+  work();
+  return watch && watch->was_exact();
+}
+
+}  // namespace
+
+void Open::reset(int64_t rows) {
+  is_whole.assign(rows, 0);
+  elements.clear();
+  has_whole_rows = false;
+}
+
+void Open::merge(const Open& other) {
+  for (int64_t row = 0; other.has_whole_rows && row < std::ssize(is_whole); ++row) {
+    if (other.is_whole[row] != 0) add_row(row);
+  }
+  for (const auto& [row, index] : other.elements) add_element(row, index);
+}
+
+void Open::add_row(int64_t row) {
+  is_whole[row] = 1;
+  has_whole_rows = true;
+}
+
+void Open::add_element(int64_t row, int64_t index) {
+  if (is_whole[row] != 0) return;
+  if (elements.size() == kMostOpenElements) return add_row(row);
+  elements.emplace_back(row, index);
+}
+
+void Open::add_lanes(int64_t row, int64_t index, uint64_t lanes, bool is_across) {
+  if (!is_across && is_whole[row] != 0) return;
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const int lane = std::countr_zero(lanes);
+    is_across ? add_element(row + lane, index) : add_element(row, index + lane);
+  }
+}
+
+Rows::Rows(const Dims& shape, AxisSet reduced, std::initializer_list<Operand> operands,
+           int64_t cost)
+    : cost_(cost) {
+  const auto count = static_cast<int>(operands.size());
+  for (int k = 0; k < count; ++k) operands_.at(k) = operands.begin()[k];
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    Offsets strides{};
+    for (int k = 0; k < count; ++k) {
+      const ConstView& view = operands_[k].view;
+      const int own = axis - (shape.size() - view.shape.size());
+      if (view.data != nullptr && own >= 0 && view.shape[own] > 1) strides[k] = view.strides[own];
+    }
+    (has_axis(reduced, axis) ? reduced_ : kept_).push_back({shape[axis], strides});
+  }
+  for (Axes* axes : {&kept_, &reduced_}) {
+    axes->sort_by(0);
+    axes->merge();
+  }
+  if (block_kernels(DType::kFloat32) != nullptr) {
+    layout_.emplace(operands_.data(), count, kept_, reduced_, cost);
+  }
+}
+
+// A term meets the other steps of its strip, and the fold of at most 2^5 lanes. Then each tile adds
+// at most two strips to the row's sum, and each thread's share, of one tile or more, is added too.
+int64_t Rows::additions() const {
+  const Layout& layout = *layout_;
+  const int64_t steps = layout.tiles.largest() / (layout.is_across ? 1 : layout.lanes) + 1;
+  return steps + 5 + 3 * layout.tiles.count();
+}
+
+void Rows::for_each_row(FunctionRef<void(const Row&)> body, int64_t cost) const {
+  parallel_for(count(), product_of_costs(length() + 1, cost), [&](int64_t begin, int64_t end) {
+    kept_.for_each(begin, end,
+                   [&](const Offsets& start) { body(Row(operands_.data(), reduced_, start)); });
+  });
+}
+
+// Sharing a pass costs a barrier, so it must save an eighth of the time that whole blocks take.
+bool Rows::shares_blocks() const {
+  const int64_t blocks = layout_->blocks.count();
+  const int64_t block_cost = product_of_costs(block_size(), cost_);
+  const int64_t threads = threads_for(product_of_costs(block_cost, blocks));
+  const int64_t sharers = std::min<int64_t>(threads_for(block_cost), layout_->tiles.count());
+  return blocks < 8 * threads && 8 * blocks < 7 * sharers * ceil_div(blocks, threads);
+}
+
+void Rows::for_each_block(FunctionRef<void(Block&)> body) const {
+  if (count() == 0) return;
+  const int64_t blocks = layout_->blocks.count();
+  const bool is_shared = shares_blocks();
+  const int64_t cost = product_of_costs(block_size() + layout_->blocks.largest(), cost_);
+  std::mutex totals;
+  parallel_for(blocks, is_shared ? 0 : cost, [&](int64_t begin, int64_t end) {
+    Block block(*this, is_shared);
+    for (int k = 0; k < kMostOperands && end - begin < blocks; ++k) {
+      if (is_contended(operands_.data(), k, kept_)) block.stage_.keep_apart(k);
+    }
+    for (int64_t number = begin; number < end; ++number) {
+      block.start(number);
+      body(block);
+    }
+    const std::lock_guard lock(totals);
+    block.stage_.finish();
+  });
+}
+
+struct Block::Pass {
+  std::optional<Direction> direction;
+  std::span<const int> operands;
+  std::span<const Result> results;
+  Kernel kernel;
+};
+
+Block::Block(const Rows& rows, bool is_shared)
+    : rows_(rows), layout_(*rows.layout_), is_shared_(is_shared), stage_(layout_) {}
+
+void Block::start(int64_t number) {
+  box_ = layout_.blocks[number];
+  arrays_used_ = 0;
+  clear_open();
+}
+
+double* Block::per_row() {
+  if (arrays_used_ == arrays_.size()) arrays_.emplace_back();
+  auto* values = arrays_[arrays_used_++].reserve<double>(padded_size());
+  std::fill_n(values, padded_size(), 0);
+  return values;
+}
+
+CopyLoop Block::row_copy(int operand) const {
+  CopyLoop loop;
+  layout_.blocks.append(box_, operand, 1, loop);
+  return loop;
+}
+
+void* Block::gather(int operand) {
+  const ConstView& view = layout_.operands[operand].view;
+  if (view.data == nullptr) return nullptr;
+  const int width = size_of(view.dtype);
+  double* values = per_row();
+  copy(row_copy(operand), values,
+       static_cast<const std::byte*>(view.data) + box_.offsets[operand] * width, width);
+  return values;
+}
+
+double* Block::read(int operand) {
+  const DType dtype = layout_.operands[operand].view.dtype;
+  void* own = gather(operand);
+  if (own == nullptr || dtype == DType::kFloat64) return static_cast<double*>(own);
+  double* values = per_row();
+  layout_.kernels.widen(own, dtype, values, size());
+  return values;
+}
+
+void Block::write(int operand, const double* lower, const double* upper) {
+  const ConstView& view = layout_.operands[operand].view;
+  if (view.data == nullptr) return;
+  void* results = rounded_.reserve<double>(padded_size());
+  if (view.dtype == DType::kFloat64) {
+    for (int64_t i = 0; i < size(); ++i) {
+      const uint64_t bits = from_double<Float64>(upper[i] + 0.0);  // That sum turns -0 into +0.
+      static_cast<uint64_t*>(results)[i] = bits;
+      if (bits != from_double<Float64>(lower[i] + 0.0)) leave_open(i);
+    }
+  } else {
+    layout_.kernels.round(lower, upper, results, view.dtype, size(), open_);
+  }
+  const int width = size_of(view.dtype);
+  copy(reversed(row_copy(operand)),
+       static_cast<std::byte*>(const_cast<void*>(view.data)) + box_.offsets[operand] * width,
+       results, width);
+}
+
+void Block::pass(std::initializer_list<int> operands, std::initializer_list<Result> results,
+                 Kernel kernel) {
+  run({std::nullopt, operands, results, kernel});
+}
+
+bool Block::pass(Direction direction, std::initializer_list<int> operands,
+                 std::initializer_list<Result> results, Kernel kernel) {
+  return run({direction, operands, results, kernel});
+}
+
+int64_t Block::room_for_tile() const {
+  return layout_.of_lines().largest() * layout_.pitch(layout_.of_lanes().largest());
+}
+
+bool Block::run(const Pass& pass) {
+  for (const int k : pass.operands) {
+    const auto& [view, role] = layout_.operands[k];
+    if (role != Operand::Role::kTemporary) continue;
+    temporaries_[k].reserve<std::byte>(layout_.tiles.count() * room_for_tile() *
+                                       size_of(view.dtype));
+  }
+  for (const Result& result : pass.results) clear(result, result.values, padded_size());
+  if (is_shared_) return run_shared(pass);
+
+  Tile tile{};
+  tile.open = &open_;
+  for (size_t i = 0; i < pass.results.size(); ++i) tile.results.at(i) = pass.results[i].values;
+  return is_exact_in(pass.direction, [&] {
+    run_tiles(pass, {0, layout_.tiles.count()}, stage_, tile);
+  });
+}
+
+// Each thread works on its own results, open elements and totals, and then merges them.
+bool Block::run_shared(const Pass& pass) {
+  std::mutex merging;
+  bool is_exact = true;
+  const int64_t cost = product_of_costs(size() * layout_.tiles.largest(), rows_.cost_);
+  parallel_for(layout_.tiles.count(), cost, [&](int64_t begin, int64_t end) {
+    Stage stage(layout_);
+    for (const int k : pass.operands) {
+      if (is_contended(layout_.operands, k, rows_.reduced_)) stage.keep_apart(k);
+    }
+    Open open;
+    open.reset(size());
+    Scratch memory;
+    auto* parts = memory.reserve<double>(std::ssize(pass.results) * padded_size());
+    Tile tile{};
+    tile.open = &open;
+    for (size_t i = 0; i < pass.results.size(); ++i) {
+      tile.results.at(i) = parts + i * padded_size();
+      clear(pass.results[i], tile.results[i], padded_size());
+    }
+    std::unique_lock lock(merging, std::defer_lock);
+    const bool was_exact = is_exact_in(pass.direction, [&] {
+      run_tiles(pass, {begin, end}, stage, tile);
+      lock.lock();
+      for (size_t i = 0; i < pass.results.size(); ++i)
+        fold(pass.results[i], tile.results[i], size());
+      stage.finish();
+    });
+    is_exact &= was_exact;
+    open_.merge(open);
+  });
+  return is_exact;
+}
+
+void Block::run_tiles(const Pass& pass, Range tiles, Stage& stage, Tile& tile) {
+  tile.is_across = layout_.is_across;
+  tile.rows = size();
+  for (int64_t number = tiles.begin; number < tiles.end; ++number) {
+    const Box stretch = layout_.tiles[number];
+    tile.first = stretch.first;
+    tile.length = stretch.size;
+    for (const int k : pass.operands) {
+      const Operand& operand = layout_.operands[k];
+      const DType dtype = operand.view.dtype;
+      if (operand.role == Operand::Role::kTemporary) {
+        std::byte* own =
+            temporaries_[k].reserve<std::byte>(0) + number * room_for_tile() * size_of(dtype);
+        tile.operands[k] =
+            layout_.array(own, dtype, layout_.pitch(layout_.of_lanes().largest()), 1);
+      } else if (is_present(operand)) {
+        tile.operands[k] = stage.open(k, box_, stretch);
+      }
+    }
+    pass.kernel(tile);
+    for (const int k : pass.operands) stage.close(k);
+  }
+}
+
+Row Block::row(int64_t place) const {
+  return {layout_.operands, rows_.reduced_, rows_.kept_.at(box_.first + place), place};
+}
+
+void Block::for_each_open(FunctionRef<void(const Row&)> body) {
+  if (!has_open()) return;
+  auto& elements = open_.elements;
+  std::ranges::sort(elements);
+  elements.erase(std::unique(elements.begin(), elements.end()), elements.end());
+
+  // Each row to visit, with its range among the indices, which is empty if it is open as a whole.
+  std::vector<std::pair<int64_t, Range>> rows;
+  std::vector<int64_t> indices(elements.size());
+  int64_t next = 0;
+  for (int64_t place = 0; place < size(); ++place) {
+    const int64_t first = next;
+    for (; next < std::ssize(elements) && elements[next].first == place; ++next) {
+      indices[next] = elements[next].second;
+    }
+    if (is_open(place)) {
+      rows.emplace_back(place, Range{});
+    } else if (next > first) {
+      rows.emplace_back(place, Range{first, next});
+    }
+  }
+  const int64_t cost = product_of_costs(rows_.length() + 1, kPlainCost);
+  parallel_for(std::ssize(rows), cost, [&](int64_t begin, int64_t end) {
+    for (const auto& [place, open] : std::span(rows).subspan(begin, end - begin)) {
+      body(Row(layout_.operands, rows_.reduced_, rows_.kept_.at(box_.first + place), place,
+               std::span(indices).subspan(open.begin, open.size())));
+    }
+  });
+  clear_open();
+}
+
+}  // namespace halfulp::cpu::reduce

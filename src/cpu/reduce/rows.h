@@ -1,0 +1,159 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "core/axes.h"
+#include "cpu/float_mode.h"
+#include "cpu/function_ref.h"
+#include "cpu/reduce/layout.h"
+#include "cpu/reduce/operand.h"
+#include "cpu/reduce/row.h"
+#include "cpu/reduce/stage.h"
+#include "cpu/reduce/tile.h"
+#include "cpu/scratch.h"
+
+// The engine for ops that work on rows: the elements that differ only along some reduced axes. It
+// deals with strides, buffers, caches and threads, and knows no formulas. An op that subtracts each
+// row's mean would read so, with the kernels that strip.h shows:
+//
+//   enum { kX, kY };
+//   const Rows rows(x.shape, reduced, {input(x), output(y)}, cost);
+//   if (simd == nullptr) return rows.for_each_row(center_exactly);
+//   rows.for_each_block([&](Block& block) {
+//     double* sums = block.per_row();
+//     block.pass({kX}, {sum_into(sums)}, simd->sum);
+//     ...  // The means and their bounds, from sums[0] to sums[block.size() - 1].
+//     block.pass({kX, kY}, {}, [&](const Tile& tile) { simd->center(tile, means, errors); });
+//     block.for_each_open(center_exactly);
+//   });
+namespace halfulp::cpu::reduce {
+
+using halfulp::AxisSet;
+
+class Block;
+
+class Rows {
+ public:
+  // The layout of the first operand decides the order of the work. `cost` is that of all the vector
+  // passes over one element.
+  Rows(const Dims& shape, AxisSet reduced, std::initializer_list<Operand> operands, int64_t cost);
+  Rows(const Rows&) = delete;
+  Rows& operator=(const Rows&) = delete;
+
+  [[nodiscard]] int64_t count() const { return kept_.size(); }
+  [[nodiscard]] int64_t length() const { return reduced_.size(); }
+
+  // The most additions that a term goes through on its way into a row's sum, if the kernel adds one
+  // term to each lane at each step. Like all that concerns blocks, this needs a SIMD target.
+  [[nodiscard]] int64_t additions() const;
+
+  // The most elements in a block, and so in a temporary.
+  [[nodiscard]] int64_t block_size() const { return layout_->blocks.largest() * length(); }
+
+  // Calls plain code for every row, on all threads. `cost` is that of one element.
+  void for_each_row(FunctionRef<void(const Row&)> body, int64_t cost = 256) const;
+
+  // Calls the body for every block of rows. Either several blocks run at once, or, if there are
+  // only a few, all threads share each pass.
+  void for_each_block(FunctionRef<void(Block&)> body) const;
+
+ private:
+  friend class Block;
+
+  [[nodiscard]] bool shares_blocks() const;
+
+  std::array<Operand, kMostOperands> operands_{};
+  Axes kept_;
+  Axes reduced_;
+  int64_t cost_;
+  std::optional<Layout> layout_;
+};
+
+// A per-row array that a pass fills, and how the parts of a row combine in it.
+struct Result {
+  enum class Fold : uint8_t { kSum, kMaximum };
+
+  double* values;
+  Fold fold;
+};
+
+inline Result sum_into(double* values) { return {values, Result::Fold::kSum}; }
+// The maximum of nothing is -inf. A NaN may be lost, so a kernel must find those in another way.
+inline Result maximum_into(double* values) { return {values, Result::Fold::kMaximum}; }
+
+// Some whole rows, which stay in the cache from pass to pass if they are short.
+class Block {
+ public:
+  using Kernel = FunctionRef<void(const Tile&)>;
+
+  // How many rows it has.
+  [[nodiscard]] int64_t size() const { return box_.size; }
+
+  // A new array with a zero for each row. Like all per-row arrays, it lasts as long as the block,
+  // and is padded to whole vectors.
+  double* per_row();
+
+  // The values of a floating operand that has one for each row, as a new per-row array. It is null
+  // if the operand is absent.
+  double* read(int operand);
+  // The same in the operand's own dtype, which may be any.
+  void* gather(int operand);
+
+  // Rounds into an output that has one value for each row. Rows whose bounds round apart stay open.
+  void write(int operand, const double* lower, const double* upper);
+
+  // Calls the kernel on every tile, perhaps from several threads. The tiles hold the listed
+  // operands, and the kernel writes every element of the outputs among them.
+  void pass(std::initializer_list<int> operands, std::initializer_list<Result> results,
+            Kernel kernel);
+
+  // The same, with all arithmetic rounded in one direction. Returns whether none had to be.
+  bool pass(Direction direction, std::initializer_list<int> operands,
+            std::initializer_list<Result> results, Kernel kernel);
+
+  [[nodiscard]] Row row(int64_t place) const;
+
+  // Leaves a whole row to plain code.
+  void leave_open(int64_t place) { open_.add_row(place); }
+  [[nodiscard]] bool is_open(int64_t place) const { return open_.is_whole[place] != 0; }
+  [[nodiscard]] bool has_open() const { return open_.has_whole_rows || !open_.elements.empty(); }
+
+  // Calls plain code for each row that has anything open, perhaps from several threads. After that,
+  // nothing is open.
+  void for_each_open(FunctionRef<void(const Row&)> body);
+  // Forgets what is open, before a more precise pass over the whole block.
+  void clear_open() { open_.reset(size()); }
+
+ private:
+  friend class Rows;
+  struct Pass;
+
+  Block(const Rows& rows, bool is_shared);
+
+  void start(int64_t number);
+  bool run(const Pass& pass);
+  bool run_shared(const Pass& pass);
+  void run_tiles(const Pass& pass, Range tiles, Stage& stage, Tile& tile);
+  [[nodiscard]] int64_t padded_size() const { return round_up(size(), kMostLanes); }
+  // The elements of a temporary that each tile has to itself.
+  [[nodiscard]] int64_t room_for_tile() const;
+  // The copy from an operand that has a value for each row into a per-row array.
+  [[nodiscard]] CopyLoop row_copy(int operand) const;
+
+  const Rows& rows_;
+  const Layout& layout_;
+  bool is_shared_;  // Whether all threads share each pass.
+  Box box_{};
+  Stage stage_;
+  Open open_;
+  std::array<Scratch, kMostOperands> temporaries_;
+  std::vector<Scratch> arrays_;  // The per-row arrays, which the next block uses again.
+  size_t arrays_used_ = 0;
+  Scratch rounded_;  // Results on their way to an output.
+};
+
+}  // namespace halfulp::cpu::reduce
