@@ -22,6 +22,17 @@ bool have_one_dtype(const Tensors& arrays) {
   });
 }
 
+// Inductor would answer the other overloads from a generator of its own.
+at::Tensor draw_key() {
+  static const c10::OperatorHandle kRandint =
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::randint", "generator");
+  torch::jit::Stack stack;
+  torch::jit::push(stack, INT64_MAX, std::vector<int64_t>{1}, /*generator*/ c10::IValue(),
+                   at::kLong, /*layout*/ c10::IValue(), at::Device(at::kCPU), /*pin_memory*/ false);
+  kRandint.callBoxed(stack);
+  return torch::jit::pop(stack).toTensor();
+}
+
 bool are_known(c10::SymIntArrayRef sizes) {
   return std::ranges::all_of(
       sizes, [](const c10::SymInt& size) { return !size.is_heap_allocated() || size.has_hint(); });

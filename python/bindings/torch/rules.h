@@ -78,6 +78,10 @@ c10::Scalar channels_first(int64_t rank);
 
 bool have_one_dtype(const Tensors& arrays);
 
+// Draws the key of a dropout mask from PyTorch's generator. A call that is passed on afterwards
+// would draw twice, so a rule does this last.
+at::Tensor draw_key();
+
 // A rule cannot branch on a size that a compiler will learn only from the data.
 bool are_known(c10::SymIntArrayRef sizes);
 

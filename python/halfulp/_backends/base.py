@@ -42,6 +42,14 @@ class Backend(ABC):
     def scalar(self, value: float, like: Any) -> Any:
         """A 0-d float64 array on another array's device."""
 
+    @abstractmethod
+    def key(self, value: int, like: Any) -> Any:
+        """An int64 array of shape [1] on another array's device."""
+
+    @abstractmethod
+    def random_key(self, like: Any) -> Any:
+        """Such an array, drawn from the framework's global generator."""
+
     def truth(self, answer: Any) -> Any:
         """A 0-d bool array as Python's bool."""
         return bool(answer.item())

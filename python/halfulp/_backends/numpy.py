@@ -70,6 +70,12 @@ class _NumPyBackend(Backend):
     def scalar(self, value: float, like: Any) -> Any:
         return np.array(value)
 
+    def key(self, value: int, like: Any) -> Any:
+        return np.array([value], np.int64)
+
+    def random_key(self, like: Any) -> Any:
+        return np.random.randint(2**63 - 1, size=1, dtype=np.int64)
+
     def run(
         self, op: Op, arrays: Sequence[Any], parameters: Sequence[Any], order: Sequence[int] = ()
     ) -> Any:

@@ -61,6 +61,14 @@ class _PaddleBackend(Backend):
             return paddle.full([], value, "float64")
         return paddle.to_tensor(value, paddle.float64, like.place)
 
+    def key(self, value: int, like: Any) -> Any:
+        return paddle.to_tensor([value], paddle.int64, None if _is_in_graph(like) else like.place)
+
+    def random_key(self, like: Any) -> Any:
+        words = paddle.randint(0, 2**31 - 1, [2])  # Its bounds have only 32 bits.
+        key = words[:1] * 2**31 + words[1:]
+        return key if _is_in_graph(like) else key.to(like.place)
+
     def truth(self, answer: Any) -> Any:
         return answer if _is_in_graph(answer) else super().truth(answer)
 

@@ -46,6 +46,13 @@ class _TorchBackend(Backend):
     def scalar(self, value: float, like: Any) -> Any:
         return torch.full((), value, dtype=torch.float64, device=like.device)
 
+    def key(self, value: int, like: Any) -> Any:
+        return torch.full((1,), value, dtype=torch.int64, device=like.device)
+
+    def random_key(self, like: Any) -> Any:
+        # The drop-in's draw_key makes the same call, so that a seed gives both the same mask.
+        return torch.randint(2**63 - 1, (1,), generator=None, device=like.device)
+
     @staticmethod
     def run_if_plain(op: Op, arrays: Sequence[Any], parameters: Sequence[Any], /) -> Any:
         if is_dynamo_compiling():
