@@ -205,7 +205,7 @@ class Call:
 
     def arrays(self) -> dict[str, Any]:
         """The op's arrays, without those that are absent."""
-        return {name: it for name in self.op.arrays if (it := self.values[name]) is not None}
+        return {name: it for name in self.op.arrays if (it := self.values.get(name)) is not None}
 
     def input_shapes(self) -> dict[str, Shape]:
         """In a gradient kernel's call, the arguments that hold its results' shapes."""

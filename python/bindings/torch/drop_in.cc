@@ -386,6 +386,14 @@ std::vector<std::string> install_hooks(bool reproducible_only) {
   return names;
 }
 
+bool offer_call(const c10::OperatorHandle& handle, Stack& stack) {
+  Hooked& hooked = *hooked_ops.at(&handle.schema());
+  if (!is_on(hooked) || is_passing_on) return false;
+  const size_t outcome = take(hooked, kComposite, {}, &stack);
+  hooked.counts[outcome].fetch_add(1, std::memory_order_relaxed);
+  return outcome == kWasTaken;
+}
+
 void take_calls(bool cpu, bool cuda, bool reproducible) {
   is_reproducible = reproducible;
   takes_cuda = cuda;

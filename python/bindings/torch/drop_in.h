@@ -29,6 +29,10 @@ void list_replacements(const std::vector<Replacement>& replacements);
 // names. It may be called once for each kind, so that ops which are never taken cost nothing.
 std::vector<std::string> install_hooks(bool reproducible_only);
 
+// Does what a hook would with a call of a functional op, but never passes it on. Returns whether
+// the call was taken, in which case its results have replaced its arguments.
+bool offer_call(const c10::OperatorHandle& handle, torch::jit::Stack& stack);
+
 void take_calls(bool cpu, bool cuda, bool reproducible);
 
 // Each op's name, the reason for passing it on or else an empty string, and a count of calls.

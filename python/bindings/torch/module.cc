@@ -8,6 +8,12 @@
 #include "torch/internals.h"
 #include "torch/op.h"
 
+namespace torch::jit {
+// Its header would add seconds to the compilation.
+TORCH_PYTHON_API c10::IValue toIValue(py::handle obj, const c10::TypePtr& type,
+                                      std::optional<int32_t> N);
+}  // namespace torch::jit
+
 namespace halfulp::bindings::pytorch {
 namespace {
 
@@ -39,6 +45,30 @@ py::list install(bool reproducible_only) {
   py::list names;
   for (const std::string& name : install_hooks(reproducible_only)) names.append(name);
   return names;
+}
+
+// Returns the results of one of PyTorch's ops, or None if the drop-in does not take the call.
+py::object offer(const std::string& name, const py::tuple& args, const py::dict& kwargs) {
+  HANDLE_TH_ERRORS
+  const size_t dot = std::min(name.find('.'), name.size());
+  const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(
+      name.substr(0, dot).c_str(), name.c_str() + std::min(dot + 1, name.size()));
+  torch::jit::Stack stack;
+  for (const c10::Argument& argument : handle.schema().arguments()) {
+    const char* keyword = argument.name().c_str();
+    const bool is_positional = stack.size() < args.size();
+    if (is_positional || kwargs.contains(keyword)) {
+      const py::object value = is_positional ? py::object(args[stack.size()]) : kwargs[keyword];
+      stack.push_back(torch::jit::toIValue(value, argument.real_type(), argument.N()));
+    } else {
+      stack.push_back(argument.default_value().value());
+    }
+  }
+  if (!offer_call(handle, stack)) return py::none();
+  py::tuple results(stack.size());
+  for (size_t i = 0; i < stack.size(); ++i) results[i] = py::cast(stack[i].toTensor());
+  return stack.size() == 1 ? py::object(results[0]) : results;
+  END_HANDLE_TH_ERRORS_PYBIND
 }
 
 py::list counts(bool reset) {
@@ -126,6 +156,7 @@ PYBIND11_MODULE(torch_bridge, module) {
   module.def("declare", declare);
   module.def("replace", replace);
   module.def("install", install);
+  module.def("offer", offer);
   module.def("take_calls", take_calls);
   module.def("counts", counts);
 }

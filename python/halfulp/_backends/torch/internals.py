@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -52,29 +53,28 @@ def _overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
-def forget_dispatch_choices(names: Sequence[str]) -> None:
-    """While tracing, PyTorch dispatches in Python, and remembers which kernel each op had."""
+def expose_to_tracing(names: Sequence[str], offer: Callable[..., Any]) -> None:
+    """Lets the drop-in see the calls that a compiler makes of these ops, which it has just hooked.
+
+    While tracing, PyTorch dispatches in Python. It remembers which kernel each op had, and takes a
+    few ops apart in Python kernels, which no hook sees. Those now `offer` each call first.
+    """
+    keys = torch._C.DispatchKey
     for name in names:
-        _overload(name)._dispatch_cache.clear()
+        op = _overload(name)
+        # The parts of an `out=` form are as good as the whole.
+        if not op._schema.is_mutable:
+            for key in op.py_kernels.keys() & {keys.CompositeImplicitAutograd, keys.Autograd}:
+                op.py_kernels[key] = _offering_first(partial(offer, name), op.py_kernels[key])
+        op._dispatch_cache.clear()
 
 
-class PythonComposites:
-    """While tracing, PyTorch takes a few of these ops apart in Python, where no hook sees them."""
+def _offering_first(offer: Callable[..., Any], kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def offering_kernel(*args: Any, **kwargs: Any) -> Any:
+        results = offer(args, kwargs)
+        return kernel(*args, **kwargs) if results is None else results
 
-    _KEY = torch._C.DispatchKey.CompositeImplicitAutograd
-
-    def __init__(self, names: Sequence[str]) -> None:
-        ops = [op for op in map(_overload, names) if self._KEY in op.py_kernels]
-        self._kernels = {op: op.py_kernels[self._KEY] for op in ops}
-
-    def set_aside(self, is_aside: bool) -> None:
-        """Makes tracing use the C++ kernels, or puts the Python ones back."""
-        for op, kernel in self._kernels.items():
-            if is_aside:
-                del op.py_kernels[self._KEY]
-            else:
-                op.py_kernels[self._KEY] = kernel
-            op._dispatch_cache.clear()
+    return offering_kernel
 
 
 # Assigning to the public setting would reach only the current thread.

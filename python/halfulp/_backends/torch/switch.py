@@ -9,7 +9,7 @@ import torch
 from ... import _native
 from ..._ops import OPS, convert
 from .bridge import NATIVE, declare
-from .internals import PythonComposites, forget_dispatch_choices, restart_compiler
+from .internals import expose_to_tracing, restart_compiler
 
 _CUDA_NEEDS = (
     "By default, halfulp's CUDA kernels need compute capability 8.0 or later, and a driver for the "
@@ -41,14 +41,12 @@ def _install_hooks() -> None:
         for aten in op.replaces
     ]
     NATIVE.replace(rows)
-    forget_dispatch_choices(NATIVE.install(False))
+    expose_to_tracing(NATIVE.install(False), NATIVE.offer)
 
 
 @functools.cache
-def _install_reproducible_hooks() -> PythonComposites:
-    names = NATIVE.install(True)
-    forget_dispatch_choices(names)
-    return PythonComposites(names)
+def _install_reproducible_hooks() -> None:
+    expose_to_tracing(NATIVE.install(True), NATIVE.offer)
 
 
 @functools.cache
@@ -82,8 +80,8 @@ def set_state(wanted: State) -> None:
             if "cuda" in devices:
                 _check_gpus()
             _install_hooks()
-        if is_reproducible != _state.is_reproducible:
-            _install_reproducible_hooks().set_aside(is_reproducible)
+        if is_reproducible:
+            _install_reproducible_hooks()
         NATIVE.take_calls("cpu" in devices, "cuda" in devices, is_reproducible)
         _state = wanted
         # No guard of a compiled function, and no key of a cache, looks at the drop-in's state.
