@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ import torch
 
 import halfulp
 import onednn
-from contenders import with_halfulp
 from families import FAMILIES, Family
 from products.summary import AVX2_ONLY
 from summary import Result
@@ -40,27 +40,27 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     rivals = {name: None for it in FAMILIES.values() for name in (*it.choices, *it.contenders)}
     add = parser.add_argument
-    add("--family", choices=FAMILIES, help="by default, each one that has all the rivals")
+    add(
+        "--family", nargs="+", choices=FAMILIES, help="by default, each one that has all the rivals"
+    )
     add("--against", nargs="+", choices=rivals, default=["default"])
     add("--sweep", type=int, metavar="N", help="run N random workloads instead")
     add("--seed", type=int, default=0, help="picks the random workloads")
     add("--only", default="", help="a regular expression that selects rows")
     add("--rounds", type=int, default=5)
     add("--no-check", action="store_true", help="skip the check of the results")
-    add(
-        "--quick",
-        action="store_true",
-        help="the products against float32, in few rounds, unchecked",
-    )
+    add("--quick", action="store_true", help="few rounds, unchecked; by default, of the products")
+    add("--one-thread", action="store_true", help="compare CPU time, which suits a busy machine")
     add("--avx2", action="store_true", help="hold every contender to AVX2")
     add("--json", type=Path, default=Path("build/bench.json"))
     if parser.parse_args().quick:
-        parser.set_defaults(against=["quick"], rounds=3, no_check=True, only="^(?!square_2048)")
+        parser.set_defaults(against=["quick"], rounds=3, no_check=True)
+        parser.set_defaults(family=["products"], only="^(?!square_2048)")
     options = parser.parse_args()
     options.rivals = {
         name: found
         for name, family in FAMILIES.items()
-        if options.family in (None, name) and (found := family.rivals(options.against))
+        if name in (options.family or FAMILIES) and (found := family.rivals(options.against))
     }
     if not options.rivals:
         parser.error(f"no chosen family has all these rivals: {', '.join(options.against)}")
@@ -83,9 +83,10 @@ def run_family(family: Family, rivals: list[str], options: argparse.Namespace) -
         problem = family.problem(row)
         if not options.no_check:
             family.verify(problem)
-        calls = {"halfulp": with_halfulp(problem)}
+        calls = {"halfulp": family.with_halfulp(problem)}
         calls |= {name: call for name in rivals if (call := family.contenders[name](problem))}
-        seconds = interleaved(calls, options.rounds)
+        clock = time.thread_time if options.one_thread else time.perf_counter
+        seconds = interleaved(calls, options.rounds, clock)
         results.append({**row.key, **family.facts(row), "seconds": seconds})
         cells = [
             f"{1e3 * seconds[name]:11.3f}" if name in calls else f"{'-':>11}" for name in names
@@ -100,6 +101,8 @@ def main() -> None:
     options = parse_options()
     if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | AVX2_ONLY)
+    if options.one_thread:
+        torch.set_num_threads(1)
     if uses_onednn(options.against):
         onednn.set_up()
     document: dict[str, Any] = {"machine": machine(options.against)}

@@ -9,7 +9,7 @@ Result = dict[str, Any]
 
 
 def label(result: Result) -> str:
-    return " ".join(value for value in result.values() if isinstance(value, str))
+    return " ".join(it for key, it in result.items() if isinstance(it, str) and key != "goal")
 
 
 def speed_ups(results: list[Result], *rivals: str) -> list[tuple[float, Result]]:

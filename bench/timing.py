@@ -12,19 +12,22 @@ TURN_SECONDS = 0.004
 SLOW_SECONDS = 0.5
 
 
-def _seconds(call: Callable[[], Any], repeats: int) -> float:
-    start = time.perf_counter()
+Clock = Callable[[], float]
+
+
+def _seconds(call: Callable[[], Any], repeats: int, clock: Clock) -> float:
+    start = clock()
     for _ in range(repeats):
         call()
-    return (time.perf_counter() - start) / repeats
+    return (clock() - start) / repeats
 
 
-def _warm_up(call: Callable[[], Any]) -> float:
+def _warm_up(call: Callable[[], Any], clock: Clock) -> float:
     """Calls until the heap has stopped growing, and returns the last call's time."""
     quiet_calls = 0
     for _ in range(24):
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        seconds = _seconds(call, 1)
+        seconds = _seconds(call, 1, clock)
         has_grown = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults >= 16
         quiet_calls = 0 if has_grown else quiet_calls + 1
         # glibc hands out several blocks in turn, so one quiet call proves little.
@@ -33,9 +36,11 @@ def _warm_up(call: Callable[[], Any]) -> float:
     return seconds
 
 
-def interleaved(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+def interleaved(
+    calls: Mapping[str, Callable[[], Any]], rounds: int, clock: Clock = time.perf_counter
+) -> dict[str, float]:
     """The median over the rounds of each call's time in seconds."""
-    estimates = {name: _warm_up(call) for name, call in calls.items()}
+    estimates = {name: _warm_up(call, clock) for name, call in calls.items()}
     # A slow rival that is also far behind the first contender is timed by that one call.
     far_behind = max(SLOW_SECONDS, 5 * next(iter(estimates.values())))
     slow = {name for name, seconds in estimates.items() if seconds > far_behind}
@@ -45,6 +50,6 @@ def interleaved(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str
             call = calls[name]
             # A short call would otherwise be timed on what its rival left in the caches.
             if estimates[name] < 5 * TURN_SECONDS:
-                estimates[name] = _seconds(call, 1)
-            samples[name].append(_seconds(call, 1 + int(TURN_SECONDS / estimates[name])))
+                estimates[name] = _seconds(call, 1, clock)
+            samples[name].append(_seconds(call, 1 + int(TURN_SECONDS / estimates[name]), clock))
     return {name: statistics.median(times) for name, times in samples.items()}

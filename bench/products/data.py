@@ -79,15 +79,20 @@ def _cancelling(row: ProductRow, values: Values) -> Values:
     return [dy, x, weight, *map(torch.zeros_like, bias)]
 
 
+# Each takes an array and the axis along which its rows run.
+ALONG_AXIS: dict[str, Callable[[torch.Tensor, int], torch.Tensor]] = {
+    "zeros": lambda x, axis: torch.zeros_like(x),
+    "zero_rows": lambda x, axis: x * (x.narrow(axis, 0, 1) > 0),
+    "one_hot": lambda x, axis: _is_largest(x, axis).float(),
+    "integers": lambda x, axis: (2 * x).round(),
+    "relu": lambda x, axis: x.relu(),
+    "outliers": _outliers,
+    "nan_rows": lambda x, axis: x.masked_fill(_is_largest(x, axis), torch.nan),
+}
 # These may take 3 times as long as normal values.
 ORDINARY: dict[str, Data] = {
-    "zeros": _in_x_and_dy(lambda x, axis: torch.zeros_like(x)),
-    "zero_rows": _in_x_and_dy(lambda x, axis: x * (x.narrow(axis, 0, 1) > 0)),
-    "one_hot": _in_x_and_dy(lambda x, axis: _is_largest(x, axis).float()),
-    "integers": _small_integers,
-    "relu": _in_x_and_dy(lambda x, axis: x.relu()),
-    "outliers": _in_x_and_dy(_outliers),
-    "nan_rows": _in_x_and_dy(lambda x, axis: x.masked_fill(_is_largest(x, axis), torch.nan)),
+    **{name: _in_x_and_dy(change) for name, change in ALONG_AXIS.items()},
+    "integers": _small_integers,  # The weights too.
     "ones_dy": _constant_dy,
 }
 # These may take 50 times as long.

@@ -23,6 +23,8 @@ AVX2_ONLY = {
 # From this share of its own peak rate on, float32 counts as near that peak.
 _NEAR_PEAK = 0.75
 
+GOALS_HEADING = f"\n{'':48}{'must reach':13}aim"
+
 Ratios = list[tuple[float, Result]]
 
 
@@ -33,12 +35,12 @@ def _on_avx2() -> bool:
     return (has_no_more or is_forced) and chosen == ("avx2", "AVX2")
 
 
-def _ratios(results: Iterable[Result], over: str, under: str) -> Ratios:
+def ratios_of(results: Iterable[Result], over: str, under: str) -> Ratios:
     timed = [result for result in results if {over, under} <= result["seconds"].keys()]
     return [(it["seconds"][over] / it["seconds"][under], it) for it in timed]
 
 
-def _line(
+def print_figure(
     title: str,
     ratios: Ratios,
     combine: Callable[[Any], float],
@@ -60,7 +62,7 @@ def _line(
     print(f"  {title:36}{value:7.2f}   {goals[0]:13}{goals[1]:13}{rows}")
 
 
-def _parts(results: list[Result], dtypes: Iterable[str]) -> Iterable[tuple[str, list[Result]]]:
+def parts(results: list[Result], dtypes: Iterable[str]) -> Iterable[tuple[str, list[Result]]]:
     for dtype in dtypes:
         for direction in ("forward", "both"):
             chosen = [it for it in results if (it["dtype"], it["direction"]) == (dtype, direction)]
@@ -70,23 +72,29 @@ def _parts(results: list[Result], dtypes: Iterable[str]) -> Iterable[tuple[str, 
 def _print_against_float32(results: list[Result], float32_is_near_peak: bool) -> None:
     halves = [result for result in results if result["dtype"] in HALVES]
     print("time over PyTorch's float32")
-    for title, part in _parts(results, HALVES):
+    for title, part in parts(results, HALVES):
         must = 2.5 if float32_is_near_peak else 2
-        _line(f"{title}, mean", _ratios(part, "halfulp", "pytorch32"), geometric_mean, must, 1)
-    _line("half, worst row", _ratios(halves, "halfulp", "pytorch32"), max, 4, 2)
-    for title, part in _parts(results, ["float32"]):
-        _line(f"{title}, mean", _ratios(part, "halfulp", "pytorch32"), geometric_mean, 3, 2)
+        print_figure(
+            f"{title}, mean", ratios_of(part, "halfulp", "pytorch32"), geometric_mean, must, 1
+        )
+    print_figure("half, worst row", ratios_of(halves, "halfulp", "pytorch32"), max, 4, 2)
+    for title, part in parts(results, ["float32"]):
+        print_figure(
+            f"{title}, mean", ratios_of(part, "halfulp", "pytorch32"), geometric_mean, 3, 2
+        )
     singles = [result for result in results if result["dtype"] == "float32"]
-    _line("float32, worst row", _ratios(singles, "halfulp", "pytorch32"), max)
+    print_figure("float32, worst row", ratios_of(singles, "halfulp", "pytorch32"), max)
 
     decoding = [result for result in halves if result["has_one_row"]]
     if decoding:
         print("one input row, half")
     for combine, word in [(geometric_mean, "mean"), (max, "worst")]:
-        _line(f"over float32, {word}", _ratios(decoding, "halfulp", "pytorch32"), combine, 0.7)
-        _line(
+        print_figure(
+            f"over float32, {word}", ratios_of(decoding, "halfulp", "pytorch32"), combine, 0.7
+        )
+        print_figure(
             f"over reading the weights, {word}",
-            _ratios(decoding, "halfulp", "read"),
+            ratios_of(decoding, "halfulp", "read"),
             combine,
             aim=1,
         )
@@ -98,36 +106,38 @@ def _print_against_half(results: list[Result]) -> None:
     else:
         print("speed over PyTorch in the same half dtype (its goals are for a run with --avx2)")
     must, aim = (5, 1) if _on_avx2() else (None, None)
-    for title, part in _parts(results, HALVES):
-        ratios = _ratios(part, "pytorch", "halfulp")
-        _line(f"{title}, mean", ratios, geometric_mean, must, reaches=operator.ge)
-    _line("worst row", _ratios(results, "pytorch", "halfulp"), min, aim=aim, reaches=operator.ge)
+    for title, part in parts(results, HALVES):
+        ratios = ratios_of(part, "pytorch", "halfulp")
+        print_figure(f"{title}, mean", ratios, geometric_mean, must, reaches=operator.ge)
+    print_figure(
+        "worst row", ratios_of(results, "pytorch", "halfulp"), min, aim=aim, reaches=operator.ge
+    )
 
 
 def print_summary(results: list[Result], rivals: list[str]) -> None:
     squares = [result for result in results if result["is_square"]]
     results = [result for result in results if not result["is_square"]]
     # A vector holds twice as many floats as doubles.
-    float32_shares = [(ratio / 2, it) for ratio, it in _ratios(squares, "peak", "pytorch32")]
+    float32_shares = [(ratio / 2, it) for ratio, it in ratios_of(squares, "peak", "pytorch32")]
     is_near_peak = bool(float32_shares) and (
         geometric_mean(share for share, _ in float32_shares) >= _NEAR_PEAK
     )
-    print(f"\n{'':48}{'must reach':13}aim")
+    print(GOALS_HEADING)
     if "pytorch32" in rivals:
         _print_against_float32(results, is_near_peak)
     if "pytorch" in rivals:
         _print_against_half(results)
-    if shares := _ratios(squares, "peak", "halfulp"):
+    if shares := ratios_of(squares, "peak", "halfulp"):
         print("large squares, as a share of the peak rate of double FMAs")
         for dtype in dict.fromkeys(result["dtype"] for result in squares):
             mine = [pair for pair in shares if pair[1]["dtype"] == dtype]
-            _line(dtype, mine, geometric_mean, 0.75, 1, operator.ge)
-        _line("PyTorch's float32, of its own peak", float32_shares, geometric_mean)
+            print_figure(dtype, mine, geometric_mean, 0.75, 1, operator.ge)
+        print_figure("PyTorch's float32, of its own peak", float32_shares, geometric_mean)
     if kinds := [rival for rival in rivals if rival in LIMITS]:
         print("time on other data, over that on normal data")
     for data in kinds:
-        _line(f"{data}, mean", _ratios(results, data, "halfulp"), geometric_mean)
-        _line(f"{data}, worst row", _ratios(results, data, "halfulp"), max, LIMITS[data])
+        print_figure(f"{data}, mean", ratios_of(results, data, "halfulp"), geometric_mean)
+        print_figure(f"{data}, worst row", ratios_of(results, data, "halfulp"), max, LIMITS[data])
     for rival in rivals:
         if rival in ("pytorch", "pytorch64", "onednn", "onednn32"):
             ratios = speed_ups(results, rival)

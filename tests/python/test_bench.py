@@ -6,10 +6,13 @@ import pytest
 import torch
 
 import cudnn_pooling
+import halfulp
 import products.rows
 import run_cuda
 from contenders import Problem, first, halfulp_op, through_float32, with_halfulp
 from families import FAMILIES
+from layers import problems
+from layers.layer import Layer, ordinary_data
 from products.contenders import with_pytorch
 from products.data import DATA
 from rows import named_workloads, rows_of
@@ -107,3 +110,27 @@ def test_the_products_that_are_built_to_cancel_do():
             problem = row.problem(DATA["cancelling"](row, row.normal_values()))
             assert all(x.count_nonzero() > x.numel() / 2 for x in problem.inputs[:2])
             assert not any(it.any() for it in with_halfulp(problem)()[:3]), row
+
+
+LINEAR = Layer(
+    "linear", halfulp.linear, torch.nn.functional.linear, [(4, 9), (5, 9)], data=ordinary_data()
+)
+
+
+def test_a_layer_runs_at_each_size_and_on_each_kind_of_data():
+    listed = [("products", LINEAR)]
+    for row in problems.rows_of(listed):
+        problems.verify(row.problem())
+    for row in problems.enlarged_rows(listed):
+        assert problems.with_halfulp(row.problem())()[0].shape == (40, 5)
+    for row in problems.rows_on_other_data(listed):
+        problem = row.problem()
+        other, usual = problems.with_halfulp(problem)(), problems.as_usual(problem)()
+        assert not torch.equal(other[-1], usual[-1]), row
+
+
+@pytest.mark.parametrize("wrong", [lambda x: x * 1.01, lambda x: 2 * x - x.detach()])
+def test_a_wrong_result_or_gradient_of_a_layer_stops_the_benchmark(wrong):
+    layer = replace(LINEAR, ours=lambda x, weight: halfulp.linear(wrong(x), weight))
+    with pytest.raises(SystemExit, match="differs from PyTorch's"):
+        problems.verify(problems.LayerRow("products", layer, "float16", "both").problem())
