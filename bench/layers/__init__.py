@@ -1,1 +1,1 @@
-"""The benchmark of a network's layers. Each module that defines `LAYERS` holds one family's rows."""
+"""The benchmark of a network's layers. A module that defines `LAYERS` holds one family's rows."""

@@ -92,7 +92,7 @@ class Real:
             return Real(down(self.low, b.low), up(self.low, b.low))
         a, b = (self, b) if self._has_sign() else (b, self)
         if a._has_sign() and (b._has_sign() or gmpy2.is_finite(a.low)):
-            # Each end of the product comes from one end of b, times an end of a that its sign picks.
+            # Each end of the product is one end of b, times the end of a that its sign picks.
             first, last = (b.high, b.low) if gmpy2.is_signed(a.high) else (b.low, b.high)
             low = down(a.high if first < 0 else a.low, first)
             return Real(low, up(a.low if last < 0 else a.high, last))
