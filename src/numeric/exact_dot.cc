@@ -33,12 +33,16 @@ auto sum_by_place(const SplitTerms<F>& a, const SplitTerms<F>& b) {
   std::array<std::array<Bin, kBins>, kCopies> copies;
 #pragma GCC unroll 128
   for (size_t i = 0; i < kCopies * kBins; ++i) copies[i / kBins][i % kBins] = 0;
-  for (int64_t first = 0; first < a.count; first += SplitTerms<F>::kGroup) {
+  // The processor can overlap the additions only once it knows their addresses, so those come
+  // first.
+  const int64_t count = round_up(a.count, SplitTerms<F>::kGroup);
+  std::array<uint8_t, SplitTerms<F>::kMost> places;
+  for (int64_t i = 0; i < count; ++i) places[i] = a.places[i] + b.places[i];
+  for (int64_t first = 0; first < count; first += SplitTerms<F>::kGroup) {
 #pragma GCC unroll 8
     for (int64_t i = 0; i < SplitTerms<F>::kGroup; ++i) {
       const int64_t term = first + i;
-      copies[i % kCopies][size_t{a.places[term]} + b.places[term]] +=
-          Bin{a.values[term]} * b.values[term];
+      copies[i % kCopies][places[term]] += Bin{a.values[term]} * b.values[term];
     }
   }
   std::array<Bin, kBins> bins;
@@ -68,9 +72,19 @@ void ExactDot::add_products(const SplitTerms<F>& a, const SplitTerms<F>& b) {
       add_product(to_double<F>(a.bits[i]), to_double<F>(b.bits[i]));
   } else if constexpr (!std::is_same_v<F, Float64>) {
     const auto bins = a.count <= 128 ? sum_by_place<F, 2>(a, b) : sum_by_place<F, 4>(a, b);
-    for (int place = 0; place < std::ssize(bins); ++place) {
-      if (bins[place] != 0) add(bins[place], 16 * place + 2 * F::kUnitExponent);
+    // Two places make a digit. A bin has at most 87 bits, so the shifts leave room for a carry.
+    constexpr int kLowest = 2 * F::kUnitExponent + 32 * kOnesDigit;
+    constexpr int kShift = kLowest % 32;
+    constexpr int kPairs = SplitTerms<F>::kPlaces;
+    static_assert(87 + 16 + kShift < 126);
+    use_digits(kLowest / 32, kLowest / 32 + kPairs);
+    Int128 carried = 0;
+    for (int i = 0; i < kPairs; ++i, carried >>= 32) {
+      carried += (Int128{bins[2 * i]} + (Int128{bins[2 * i + 1]} << 16)) << kShift;
+      digits_[kLowest / 32 + i] += static_cast<int64_t>(carried) & kDigitMask;
     }
+    count_addition();
+    add(carried, 2 * F::kUnitExponent + 32 * kPairs);
   }
 }
 
