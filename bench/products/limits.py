@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+import halfulp
 from contenders import Call
 from onednn import BUILD
 
@@ -16,6 +17,8 @@ def _library() -> ctypes.CDLL:
     source, built = Path(__file__).with_suffix(".cc"), BUILD / "libbench_limits.so"
     BUILD.mkdir(exist_ok=True)
     options = ["-std=c++20", "-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
+    if halfulp.cpu_target() == "avx2":
+        options.append("-mno-avx512f")
     subprocess.run(["g++", *options, "-shared", "-fPIC", source, "-o", built], check=True)
     return ctypes.CDLL(str(built))
 
