@@ -84,7 +84,7 @@ void ExactDot::add_products(const SplitTerms<F>& a, const SplitTerms<F>& b) {
       digits_[kLowest / 32 + i] += static_cast<int64_t>(carried) & kDigitMask;
     }
     count_addition();
-    add(carried, 2 * F::kUnitExponent + 32 * kPairs);
+    add(carried, 2 * F::kUnitExponent - kShift + 32 * kPairs);
   }
 }
 
