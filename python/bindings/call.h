@@ -67,6 +67,13 @@ class Call {
     return {nullptr, dy.dtype, dims(), dims(), dy.device};
   }
 
+  // The same in an op that mixes dtypes, where the input's own dtype follows.
+  ConstView differentiated_input_of_own_dtype(const ConstView& dy) {
+    ConstView input = differentiated_input(dy);
+    input.dtype = dtype();
+    return input;
+  }
+
   // Whether the caller wants only the results' shapes, strides and dtypes.
   [[nodiscard]] virtual bool only_plans() const { return false; }
 

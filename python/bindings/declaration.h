@@ -16,7 +16,7 @@ constexpr bool has(Mask mask, size_t position) { return (mask >> position & 1) !
 
 // Where an argument of a gradient kernel comes from.
 struct Source {
-  enum Kind : uint8_t { kGradient, kSaved, kShape, kStrides, kParameter, kWanted };
+  enum Kind : uint8_t { kGradient, kSaved, kShape, kStrides, kDType, kParameter, kWanted };
 
   Kind kind;
   size_t position;
@@ -44,6 +44,7 @@ struct Declaration {
   Mask differentiable_arrays;
   Mask differentiable_results;
   Mask saved;  // The results are numbered after the arrays.
+  bool mixes_dtypes;
   bool saves_copies;
   bool works_in_place;
   bool is_cpu_only;
@@ -78,6 +79,7 @@ Declaration declaration_from(const Dict& fields) {
                  number("differentiable_arrays"),
                  number("differentiable_results"),
                  number("saved"),
+                 number("mixes_dtypes") != 0,
                  number("saves_copies") != 0,
                  number("works_in_place") != 0,
                  number("is_cpu_only") != 0,

@@ -26,7 +26,8 @@ class Gradient(NamedTuple):
     a result of shape [0] for each of the others.
 
     For `Call.run`, those arguments are named `grad_out`, `shape` and `strides`. With several
-    arrays, they are `grad_out`, `x_shape`, `x_strides` and so on, and `wanted`.
+    arrays, they are `grad_out`, `x_shape`, `x_strides` and so on, and `wanted`. If the op
+    `mixes_dtypes`, each array's strides are followed by its dtype, always named like `x_dtype`.
     """
 
     name: str
@@ -51,7 +52,7 @@ class Aten(NamedTuple):
 class Source(NamedTuple):
     """Where an argument of a gradient kernel comes from, in the call that it differentiates."""
 
-    kind: str  # "gradient", "saved", "shape", "strides", "parameter" or "wanted".
+    kind: str  # "gradient", "saved", "shape", "strides", "dtype", "parameter" or "wanted".
     position: int = 0  # Among the results, the arrays and results, the arrays or the parameters.
 
 
@@ -66,6 +67,10 @@ class Op:
         is_sized_by_data: A length depends on the data, and `shape` gives None for it.
         is_elementwise: The arrays broadcast or must have one shape, and each result depends only on
             the elements at its own position. Such an op needs neither `shape` nor `batch`.
+        mixes_dtypes: The arrays and results may differ in dtype. Each gradient then has its own
+            array's dtype, and the gradient kernels check that of dy.
+        updates: Maps arrays that hold state, such as running statistics, to the results that are
+            their next values. The public function stores those, and returns the other results.
         gradients: The kernels of the backward pass. Only those run whose gradients are wanted.
         tangent: `tangent(call, **directions)` gives each result's derivative along the directions
             of some arrays; an array without one gets no keyword. The rule may read only the arrays
@@ -98,6 +103,8 @@ class Op:
         shape: Callable[["Call"], Sequence[Shape]] | None = None,
         is_sized_by_data: bool = False,
         is_elementwise: bool = False,
+        mixes_dtypes: bool = False,
+        updates: Mapping[str, str] | None = None,
         gradients: Sequence[Gradient] = (),
         tangent: Callable[..., Any] | None = None,
         curvature: Callable[..., Mapping[str, Any]] | None = None,
@@ -124,6 +131,8 @@ class Op:
         self.shape = shape
         self.is_sized_by_data = is_sized_by_data
         self.is_elementwise = is_elementwise
+        self.mixes_dtypes = mixes_dtypes
+        self.updates = updates or {}
         self.tangent = tangent
         self.curvature = curvature
         self.batch = batch
@@ -160,6 +169,8 @@ class Op:
             for kind in ("shape", "strides"):
                 argument = layout_argument(gradient, name, kind)
                 sources[f"SymInt[] {argument}"] = Source(kind, self.arrays.index(name))
+            if self.mixes_dtypes:
+                sources[f"int {name}_dtype"] = Source("dtype", self.arrays.index(name))
         for position, name in enumerate(self.parameters):
             sources[f"{self.types[name]} {name}"] = Source("parameter", position)
         return sources | ({"int wanted": Source("wanted")} if len(gradient.of) > 1 else {})
@@ -188,6 +199,19 @@ class Op:
 def layout_argument(gradient: Gradient, array: str, kind: str) -> str:
     """The name under which a gradient kernel gets an array's "shape" or "strides"."""
     return kind if len(gradient.of) == 1 else f"{array}_{kind}"
+
+
+def layouts_of(backend: "Backend", gradient: Gradient, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that tell a gradient kernel what its results are like: as these arrays are."""
+    found: dict[str, Any] = {}
+    for name in gradient.of:
+        it = arrays.get(name)
+        found[layout_argument(gradient, name, "shape")] = () if it is None else it.shape
+        found[layout_argument(gradient, name, "strides")] = (
+            () if it is None else backend.strides(it)
+        )
+        found[f"{name}_dtype"] = 0 if it is None else backend.dtypes[it.dtype]
+    return found
 
 
 class Call:

@@ -8,7 +8,7 @@ J again. The rest comes from the way J varies with the inputs, which is the `cur
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ._declaration import Call, Op, as_tuple, layout_argument
+from ._declaration import Call, Op, as_tuple, layouts_of
 
 
 def linear(call: Call, **directions: Any) -> Any:
@@ -24,11 +24,8 @@ def diagonal(call: Call, **directions: Any) -> Any:
     """
     forward = call.op.forward
     (gradient,) = forward.gradients
-    kernel, layouts = forward.backward[gradient.name], {}
-    for name in gradient.of:
-        array = call.values[name]
-        layouts[layout_argument(gradient, name, "shape")] = array.shape
-        layouts[layout_argument(gradient, name, "strides")] = call.backend.strides(array)
+    kernel = forward.backward[gradient.name]
+    layouts = layouts_of(call.backend, gradient, call.values)
     terms = [
         as_tuple(call.run(kernel, grad_out=directions[name], wanted=1 << i, **layouts))[i]
         for i, name in enumerate(gradient.of)
@@ -57,8 +54,8 @@ def bilinear_curvature(call: Call, **directions: Any) -> dict[str, Any]:
         if changes := {name: directions[name] for name in gradient.saves if name in directions}:
             (name,) = gradient.of
             # If the call lacks this array, it is that of the array's own gradient, with its layout.
-            if (array := call.values.get(name)) is not None:
-                changes |= {"shape": array.shape, "strides": call.backend.strides(array)}
+            if call.values.get(name) is not None:
+                changes |= layouts_of(call.backend, gradient, call.values)
             found[name] = call.run(forward.backward[gradient.name], **changes)
     return found
 
@@ -83,9 +80,9 @@ def tangents(call: Call, directions: Mapping[str, Any]) -> tuple[Any, ...]:
     has_dy = any(direction is not None for direction in of_dy.values())
     totals = list(as_tuple(call.run(**of_dy))) if has_dy else [None] * len(op.results)
     if of_inputs := {name: directions[name] for name in curved_arrays(op) if name in directions}:
-        curvatures = _curvatures(call, of_inputs)
+        curvatures, wanted = _curvatures(call, of_inputs), call.values.get("wanted", 1)
         for i, name in enumerate(gradient.of):
-            if (term := curvatures.get(name)) is not None:
+            if wanted >> i & 1 and (term := curvatures.get(name)) is not None:
                 totals[i] = term if totals[i] is None else totals[i] + term
     return tuple(totals)
 

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeAlias
 
 from ._backends import backend_for, common_backend, present, run
 from ._backends.wiring import mask_of, roles_of
-from ._declaration import Op, as_tuple, layout_argument
+from ._declaration import Op, as_tuple, layouts_of
 
 _P = ParamSpec("_P")
 
@@ -144,7 +144,7 @@ def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> A
     names, inputs = present(op, arrays)
     backend = common_backend(name, [*names, *["grad_out"] * len(known)], [*inputs, *known])
     for dy in known:
-        if dy.dtype != inputs[0].dtype:
+        if dy.dtype != inputs[0].dtype and not op.mixes_dtypes:
             rule = f"grad_out must have {names[0]}'s dtype, {inputs[0].dtype}"
             raise TypeError(f"{name}: {rule}, got {dy.dtype}")
     values = dict(zip(op.types, [*arrays, *parameters], strict=True)) | saved
@@ -153,11 +153,7 @@ def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> A
     for gradient in op.gradients:
         wanted = [array for array in gradient.of if array in names]
         values["wanted"] = mask_of(gradient.of, wanted)
-        for array in gradient.of:
-            is_wanted = array in wanted
-            shape, strides = [layout_argument(gradient, array, it) for it in ("shape", "strides")]
-            values[shape] = values[array].shape if is_wanted else ()
-            values[strides] = backend.strides(values[array]) if is_wanted else ()
+        values |= layouts_of(backend, gradient, values)
         if wanted:
             kernel = op.backward[gradient.name]
             arguments = [[values[it] for it in each] for each in (kernel.arrays, kernel.parameters)]

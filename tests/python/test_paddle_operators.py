@@ -353,3 +353,11 @@ def test_an_op_of_several_arrays_and_results(toy, count, results):  # noqa: F811
     feed = {f"in{i}": row for i, row in enumerate(values)}
     in_a_graph = run_graph(lambda *xs: paddle.static.gradients([loss(toy, xs)], list(xs)), **feed)
     assert [dx.tolist() for dx in in_a_graph] == once
+
+
+def test_each_gradient_has_the_dtype_of_its_own_array(toy):  # noqa: F811
+    operators.register_operators([toy.op])
+    x, bias = leaf(np.full(3, 1 + 2.0**-30), "float64"), leaf(np.ones(3), "float32")
+    out, _ = toy(x, x, bias)
+    (dbias,) = paddle.grad(out, [bias], x)
+    assert (dbias.dtype, listed(dbias)) == (paddle.float32, [1, 1, 1])

@@ -72,6 +72,21 @@ def test_compilation(function, count):
     assert_equal(got, expected)
 
 
+def test_each_gradient_has_the_dtype_of_its_own_array(function):
+    x, weight, bias, dy = vectors(4)
+    bias, dy = bias.float(), dy + 2.0**-30
+
+    def gradient(dy):
+        return function.gradient((dy, None), x, weight, bias)
+
+    from_numpy = function.gradient((dy.numpy(), None), x.numpy(), weight.numpy(), bias.numpy())
+    mapped = torch.vmap(gradient)(dy[None])
+    for got in (gradient(dy), map(torch.from_numpy, from_numpy), [dx[0] for dx in mapped]):
+        assert_equal(list(got), [dy * weight, dy * x, dy.float()])
+    out, _ = function(x, weight, bias.requires_grad_())
+    assert_equal(out.grad_fn(dy, torch.zeros_like(dy))[2], dy.float())  # Autograd would cast it.
+
+
 def test_a_missing_rule_is_named(function, monkeypatch):
     x, weight = vectors(2)
     monkeypatch.setattr(function.op, "curvature", None)

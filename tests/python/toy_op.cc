@@ -1,6 +1,8 @@
-// The kernels of toy_op.py, for float64 vectors of one length.
+// The kernels of toy_op.py, for vectors of one length. All are float64, but for the bias, which may
+// be float32.
 
 #include "call.h"
+#include "core/element.h"
 
 namespace {
 
@@ -11,13 +13,16 @@ using halfulp::bindings::Call;
 
 // An absent array counts as zeros.
 double at(const std::optional<ConstView>& array, int64_t i) {
-  return array ? static_cast<const double*>(array->data)[i * array->strides[0]] : 0;
+  return array ? halfulp::read_element(array->data, array->dtype, i * array->strides[0]) : 0;
 }
 
 template <class Formula>
 void fill(Call& call, const View& result, const Formula& formula) {
   call.fill([&](const Context& /*context*/) {
-    for (int64_t i = 0; i < result.shape[0]; ++i) static_cast<double*>(result.data)[i] = formula(i);
+    halfulp::with_format(result.dtype, [&]<class F>(F) {
+      auto* bits = static_cast<halfulp::BitsOf<F>*>(result.data);
+      for (int64_t i = 0; i < result.shape[0]; ++i) bits[i] = halfulp::from_double<F>(formula(i));
+    });
   });
 }
 
@@ -39,8 +44,8 @@ extern "C" void toy_backward(Call& call) {
   const std::optional<ConstView> d_square = call.optional_array();
   const ConstView& x = call.array();
   const ConstView& weight = call.array();
-  call.differentiated_input(x);
-  call.differentiated_input(x);
+  call.differentiated_input_of_own_dtype(x);
+  call.differentiated_input_of_own_dtype(x);
   const double scale = call.real();
   const int64_t wanted = call.integer();
   const View dx = call.like(x, (wanted & 1) != 0 ? x.shape : halfulp::Dims{0}, x.dtype);
@@ -53,6 +58,6 @@ extern "C" void toy_backward(Call& call) {
 
 extern "C" void toy_bias_backward(Call& call) {
   const ConstView& d_out = call.array();
-  const ConstView bias = call.differentiated_input(d_out);
+  const ConstView bias = call.differentiated_input_of_own_dtype(d_out);
   fill(call, call.like(bias, bias.shape, bias.dtype), [&](int64_t i) { return at(d_out, i); });
 }

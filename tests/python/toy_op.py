@@ -1,4 +1,4 @@
-"""An op with several arrays, an optional one and two results, which no real op has yet.
+"""An op with several arrays, an optional one of any dtype, and two results with gradients.
 
 It is declared as docs/architecture.md describes, and nothing else is written for any framework.
 """
@@ -64,6 +64,7 @@ def toy(tmp_path_factory):
         "toy(Tensor x, Tensor weight, Tensor? bias, float scale)",
         results=("out", "square"),
         shape=lambda call: [call.x.shape] * 2,
+        mixes_dtypes=True,
         gradients=[
             Gradient(
                 "toy_backward", ("x", "weight"), saves=("x", "weight"), given=("out", "square")

@@ -29,11 +29,10 @@ phi::DenseTensor& dense(const paddle::Tensor& tensor) {
 }
 
 ConstView view_of(const paddle::Tensor& tensor) {
-  const auto* type = std::ranges::find(kDataTypes, tensor.dtype());
   const Dims shape(tensor.shape());
   // Paddle has made every input contiguous, but a graph does not always fill in its strides.
-  return {tensor.numel() == 0 ? nullptr : tensor.data(),
-          static_cast<DType>(type - kDataTypes.begin()), shape, Dims(contiguous(tensor.shape())),
+  return {tensor.numel() == 0 ? nullptr : tensor.data(), dtype_of(tensor.dtype()), shape,
+          Dims(contiguous(tensor.shape())),
           tensor.is_cpu() ? Device{} : Device{DeviceType::kCuda, tensor.place().GetDeviceId()}};
 }
 
@@ -75,6 +74,10 @@ Numbers contiguous(const Numbers& shape) {
 }
 
 paddle::DataType data_type_of(DType dtype) { return kDataTypes.at(static_cast<size_t>(dtype)); }
+
+DType dtype_of(paddle::DataType type) {
+  return static_cast<DType>(std::ranges::find(kDataTypes, type) - kDataTypes.begin());
+}
 
 paddle::Tensor allocate(const Numbers& shape, const Numbers& strides, paddle::DataType type,
                         const paddle::Place& place) {

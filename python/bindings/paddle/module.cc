@@ -140,6 +140,9 @@ Tensors run_gradient(const Gradient& gradient, const BackwardInputs& inputs, Mas
     }
     if (kind == Source::kParameter) parameters.push_back(own_parameters.at(i));
     if (kind == Source::kWanted) parameters.emplace_back(int64_t{wanted});
+    if (kind == Source::kDType) {
+      parameters.emplace_back(static_cast<int64_t>(dtype_of(inputs.stand_ins[i].dtype())));
+    }
     if (kind != Source::kShape && kind != Source::kStrides) continue;
     const Numbers shape = shape_behind(inputs.stand_ins[i].shape());
     parameters.emplace_back(lists.emplace_back(kind == Source::kShape ? shape : contiguous(shape)));

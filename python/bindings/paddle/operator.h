@@ -23,6 +23,7 @@ enum Attribute : uint8_t { kName, kParameters, kOrder, kGivenArrays, kWantedArra
 Numbers contiguous(const Numbers& shape);
 
 paddle::DataType data_type_of(DType dtype);
+DType dtype_of(paddle::DataType type);
 
 // A tensor with these dimensions, which has memory even if it has no elements. Paddle takes a
 // tensor without memory for one that a kernel forgot.

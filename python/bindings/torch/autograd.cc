@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "torch/dtypes.h"
 #include "torch/internals.h"
 #include "torch/op.h"
 
@@ -60,6 +61,7 @@ class OpNode final : public Node {
       if (array.requires_grad()) edges[i] = gradient_edge(array);
       layout.shape.append(array.sym_sizes().begin(), array.sym_sizes().end());
       layout.strides.append(array.sym_strides().begin(), array.sym_strides().end());
+      layout.dtype = dtype_of(array.scalar_type()).value_or(DType{});
       ties_to_inputs_ &= !is_transformed(array);
     }
     set_next_edges(std::move(edges));
@@ -100,6 +102,7 @@ class OpNode final : public Node {
   struct Layout {
     Sizes shape;
     Sizes strides;
+    DType dtype;
   };
 
   // What the kernels of the wanted gradients read. So a frozen layer does not keep its input.
@@ -158,6 +161,9 @@ class OpNode final : public Node {
           break;
         case Source::kStrides:
           call.parameters.emplace_back(layouts_[i].strides);
+          break;
+        case Source::kDType:
+          call.parameters.emplace_back(c10::Scalar(static_cast<int64_t>(layouts_[i].dtype)));
           break;
         case Source::kParameter:
           call.parameters.push_back(call_.parameters[i]);

@@ -175,8 +175,8 @@ Verdict run_rewrite(const Hooked& hooked, Invocation& call, Stack* stack) {
   const size_t input_count = given.size() - hooked.out_count;
   for (const c10::IValue& value : given.slice(input_count)) {
     const at::Tensor& out = value.toTensor();
-    const bool fits =
-        out.dtype() == call.arrays[0].dtype() && out.device() == call.arrays[0].device();
+    const bool fits = (call.op->mixes_dtypes || out.dtype() == call.arrays[0].dtype()) &&
+                      out.device() == call.arrays[0].device();
     if (!fits || out.requires_grad()) return Verdict::kArguments;
   }
   Tensors results;
@@ -184,8 +184,8 @@ Verdict run_rewrite(const Hooked& hooked, Invocation& call, Stack* stack) {
       std::get<Rewrite*>(hooked.replacement.rule)(given.slice(0, input_count), call, results);
   if (verdict != Verdict::kTaken) return verdict;
   for (size_t i = 0; i < hooked.out_count; ++i) {
-    if (!results[i].defined()) return Verdict::kArguments;
     const at::Tensor& out = given[input_count + i].toTensor();
+    if (!results[i].defined() || results[i].dtype() != out.dtype()) return Verdict::kArguments;
     resize_output_symint(out, results[i].sym_sizes());
     results[i] = out.copy_(results[i]);
   }

@@ -93,4 +93,26 @@ def run(name: str, op: Op, arrays: Sequence[Any], parameters: Sequence[Any]) -> 
             results = backend.run(op, arrays, parameters)
     except MemoryError as error:
         raise MemoryError(f"{name}: out of memory: {error}") from None
+    if op.updates and backend:
+        return _store_updates(name, op, backend, arrays, results)
     return backend.truth(results) if op.is_predicate and backend else results
+
+
+def _store_updates(
+    name: str, op: Op, backend: Backend, arrays: Sequence[Any], results: Sequence[Any]
+) -> Any:
+    """Gives the arrays that hold state their next values, and returns the other results."""
+    others, given = (
+        dict(zip(op.results, results, strict=True)),
+        dict(zip(op.arrays, arrays, strict=True)),
+    )
+    state = {array: given[array] for array in op.updates if given[array] is not None}
+    for array, it in state.items():
+        if not backend.is_writable(it):
+            raise ValueError(f"{name}: {array} must be writable, since it is updated in place")
+    for array, result in op.updates.items():
+        values = others.pop(result)
+        if array in state:
+            backend.assign(state[array], values)
+    rest = tuple(others.values())
+    return rest[0] if len(rest) == 1 else rest

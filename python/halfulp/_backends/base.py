@@ -50,6 +50,16 @@ class Backend(ABC):
     def random_key(self, like: Any) -> Any:
         """Such an array, drawn from the framework's global generator."""
 
+    def is_writable(self, array: Any) -> bool:
+        """Whether `assign` can give each element a value of its own."""
+        return all(
+            n < 2 or step != 0 for n, step in zip(array.shape, self.strides(array), strict=True)
+        )
+
+    @abstractmethod
+    def assign(self, array: Any, values: Any) -> None:
+        """Writes over an array, unseen by autograd."""
+
     def truth(self, answer: Any) -> Any:
         """A 0-d bool array as Python's bool."""
         return bool(answer.item())

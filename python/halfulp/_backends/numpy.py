@@ -76,6 +76,12 @@ class _NumPyBackend(Backend):
     def random_key(self, like: Any) -> Any:
         return np.random.randint(2**63 - 1, size=1, dtype=np.int64)
 
+    def is_writable(self, array: Any) -> bool:
+        return array.flags.writeable and super().is_writable(array)
+
+    def assign(self, array: Any, values: Any) -> None:
+        array[...] = values
+
     def run(
         self, op: Op, arrays: Sequence[Any], parameters: Sequence[Any], order: Sequence[int] = ()
     ) -> Any:

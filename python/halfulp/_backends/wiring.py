@@ -7,7 +7,7 @@ from .._declaration import Op
 from .._derivatives import curved_arrays
 
 # These are in the order of Source::Kind in C++.
-_SOURCE_KINDS = ("gradient", "saved", "shape", "strides", "parameter", "wanted")
+_SOURCE_KINDS = ("gradient", "saved", "shape", "strides", "dtype", "parameter", "wanted")
 
 
 class Roles(NamedTuple):
@@ -63,6 +63,7 @@ def fields_of(op: Op, declare: Callable[[Op], int]) -> dict[str, Any]:
         "differentiable_arrays": mask_of(op.arrays, roles.arrays),
         "differentiable_results": mask_of(op.results, roles.results),
         "saved": mask_of((*op.arrays, *op.results), roles.saved),
+        "mixes_dtypes": op.mixes_dtypes,
         "saves_copies": op.saves_copies,
         "works_in_place": op.works_in_place,
         "is_cpu_only": op.is_cpu_only,

@@ -69,6 +69,13 @@ class _PaddleBackend(Backend):
         key = words[:1] * 2**31 + words[1:]
         return key if _is_in_graph(like) else key.to(like.place)
 
+    def is_writable(self, array: Any) -> bool:
+        return _is_in_graph(array) or super().is_writable(array)
+
+    def assign(self, array: Any, values: Any) -> None:
+        with paddle.no_grad():
+            paddle.assign(values, output=array)
+
     def truth(self, answer: Any) -> Any:
         return answer if _is_in_graph(answer) else super().truth(answer)
 

@@ -53,6 +53,9 @@ class _TorchBackend(Backend):
         # The drop-in's draw_key makes the same call, so that a seed gives both the same mask.
         return torch.randint(2**63 - 1, (1,), generator=None, device=like.device)
 
+    def assign(self, array: Any, values: Any) -> None:
+        array.detach().copy_(values.detach())
+
     @staticmethod
     def run_if_plain(op: Op, arrays: Sequence[Any], parameters: Sequence[Any], /) -> Any:
         if is_dynamo_compiling():

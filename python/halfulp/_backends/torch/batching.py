@@ -8,16 +8,23 @@ import torch
 from ... import _native
 from ..._declaration import Call, as_tuple, layout_argument
 from ..._ops.axes import widened
-from .shapes import plan
+from .shapes import DTYPES, plan
 
 
 def _check_one_sample(sample: Call, arrays: Mapping[str, Any]) -> int:
     """Raises for arguments that only the mapped axis would make valid. Returns the highest rank."""
     shapes = {name: array.shape[1:] for name, array in arrays.items()}
     dtypes = {name: array.dtype for name, array in arrays.items()}
-    if gradient := sample.op.gradient:
-        shapes |= dict(zip(gradient.of, sample.input_shapes().values(), strict=True))
     op, first = sample.op.forward, next(iter(dtypes.values()))
+    if gradient := sample.op.gradient:
+        # The shape of an array whose gradient is not wanted says nothing, since it may be absent.
+        wanted = sample.values.get("wanted", 1)
+        for i, (name, shape) in enumerate(
+            zip(gradient.of, sample.input_shapes().values(), strict=True)
+        ):
+            if wanted >> i & 1 or op.types[name] == "Tensor":
+                shapes[name] = shape
+                dtypes |= {name: DTYPES[sample.values[f"{name}_dtype"]]} if op.mixes_dtypes else {}
     # A gradient kernel checks its parameters only when it runs, so the forward one is asked.
     if any(name not in shapes and op.types[name] == "Tensor" for name in op.arrays):
         op = sample.op
