@@ -6,6 +6,7 @@
 #include "halfulp/error.h"
 #include "halfulp/eye.h"
 #include "halfulp/frame.h"
+#include "halfulp/index_error.h"
 #include "halfulp/isclose.h"
 #include "halfulp/lgamma.h"
 #include "halfulp/masked_select.h"

@@ -37,16 +37,26 @@ class Gradient(NamedTuple):
 
 
 class Aten(NamedTuple):
-    """An op of PyTorch's that the drop-in replaces, with its in-place and `out=` forms.
+    """An op of PyTorch's that is replaced, with its in-place, `out=` and `_foreach_` forms.
 
     `rule` names the function in python/bindings/torch/rules_*.cc that translates its arguments,
     and that function gets `constants`. The default suits an elementwise op of the same signature,
     and passes on a call whose arrays differ in dtype.
+
+    Attributes:
+        screen: Names a quick test there, for calls that are left to PyTorch and not counted.
+        promotes: The call's dtype is that to which PyTorch promotes its tensors, not the first's.
+        is_gradient_only: PyTorch computes the result, which is a copy, and halfulp its gradient.
+        foreach: The `_foreach_` ops of other names that call this one, without that prefix.
     """
 
     name: str
     rule: str = "elementwise"
     constants: tuple[int, ...] = ()
+    screen: str = ""
+    promotes: bool = False
+    is_gradient_only: bool = False
+    foreach: tuple[str, ...] = ()
 
 
 class Source(NamedTuple):

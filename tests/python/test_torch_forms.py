@@ -215,3 +215,30 @@ def test_an_input_may_change_where_pytorch_saves_only_the_result(route):
         y = route(call)(z)
         z += y
         call.assert_gradient(torch.autograd.grad(y, leaf, dy)[0], dy, leaf)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_foreach_op_is_the_single_op_on_each_tensor(in_place):
+    leaves = [sample(shape).requires_grad_() for shape in [(3, 50), (7,)]]
+    dys = [sample(leaf.shape, 1) for leaf in leaves]
+
+    def function(xs):
+        return torch._foreach_lgamma_(xs) if in_place else torch._foreach_lgamma(xs)
+
+    with enabled():
+        ys = function([leaf.clone() for leaf in leaves])
+        with torch.no_grad():
+            unrecorded = function([leaf.clone() for leaf in leaves])
+    assert counts() == ({"lgamma" + "_" * in_place: 4}, {})
+    expected = [halfulp.lgamma(leaf) for leaf in leaves]
+    assert_same([list(ys), list(unrecorded)], [expected, expected])
+    assert_same(torch.autograd.grad(ys, leaves, dys), torch.autograd.grad(expected, leaves, dys))
+
+
+def test_tracing_sees_the_steps_of_a_foreach_op_only_if_they_are_taken():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    trace = make_fx(lambda xs: torch._foreach_lgamma(xs), tracing_mode="fake")
+    with enabled():
+        assert trace([sample((3,)), sample((4,))]).code.count("ops.halfulp.lgamma") == 2
+        assert "_foreach_lgamma" in trace([torch.ones(3)]).code

@@ -35,7 +35,14 @@ constexpr std::array kKeys{DispatchKey::CompositeImplicitAutograd,
                            DispatchKey::Python,
                            DispatchKey::BackendSelect};
 
-enum class Form : uint8_t { kFunctional, kInPlace, kOut, kView };
+enum class Form : uint8_t {
+  kFunctional,
+  kInPlace,
+  kOut,
+  kView,     // Or any other op whose result PyTorch still computes.
+  kForeach,  // It applies another replaced op to lists of tensors.
+  kLists,    // It changes lists of tensors in place, as a fused optimizer does.
+};
 
 // An outcome is a Verdict, or the dtype or the type of device that made a hook pass a call on.
 constexpr size_t kFirstDType = kVerdictNames.size();
@@ -90,8 +97,19 @@ bool takes_dtype(const Hooked& hooked, at::ScalarType type) {
   return type == at::kHalf || type == at::kBFloat16;
 }
 
+// The first tensor of a list stands for them all.
+at::Tensor array_from(const c10::IValue& value) {
+  if (value.isTensor()) return value.toTensor();
+  return value.isNone() || value.toListRef().empty() ? at::Tensor()
+                                                     : value.toListRef()[0].toTensor();
+}
+
 at::ScalarType dtype_of_call(const Hooked& hooked, const Stack& stack) {
-  return torch::jit::peek(stack, hooked.arrays[0], hooked.argument_count).toTensor().scalar_type();
+  const Given given = torch::jit::last(stack, hooked.argument_count);
+  const at::ScalarType first = array_from(given[hooked.arrays[0]]).scalar_type();
+  if (!hooked.replacement.promotes) return first;
+  const at::ScalarType promoted = promoted_dtype(given.slice(0, given.size() - hooked.out_count));
+  return hooked.form == Form::kInPlace && promoted == at::kFloat ? first : promoted;
 }
 
 bool is_rewritten(const Hooked& hooked) {
@@ -138,7 +156,9 @@ Tensors run_in_place(Invocation& call, bool is_plain) {
   const at::Tensor self = call.arrays[0];
   const bool is_recorded = needs_gradient(call);
   // PyTorch has rules on changing leaves and views, which `copy_` applies.
-  if (is_plain && !has_tangent(call) && !(is_recorded && (self.is_leaf() || self.is_view()))) {
+  const bool has_rules =
+      is_recorded && (self.is_view() || (self.is_leaf() && self.requires_grad()));
+  if (is_plain && !has_tangent(call) && !has_rules) {
     record_in_place(call);
     return {self};
   }
@@ -201,9 +221,7 @@ size_t take(const Hooked& hooked, Place place, DispatchKeySet keys, Stack* stack
   const Given given = torch::jit::last(*stack, hooked.argument_count);
   const Replacement& replacement = hooked.replacement;
   Invocation call{.op = replacement.op, .is_in_place = hooked.form == Form::kInPlace};
-  for (const size_t i : hooked.arrays) {
-    call.arrays.push_back(given[i].isNone() ? at::Tensor() : given[i].toTensor());
-  }
+  for (const size_t i : hooked.arrays) call.arrays.push_back(array_from(given[i]));
   if (const size_t outcome = check_tensors(hooked, place, call); outcome != kWasTaken)
     return outcome;
   const bool is_watched = place != kBackend && !is_plain(call);
@@ -234,11 +252,39 @@ size_t take(const Hooked& hooked, Place place, DispatchKeySet keys, Stack* stack
   return kWasTaken;
 }
 
-// A view has nothing for halfulp to compute unless it needs a gradient.
-bool is_idle_view(const Hooked& hooked, const Stack& stack) {
-  if (hooked.form != Form::kView) return false;
-  const at::Tensor& base = torch::jit::peek(stack, 0, hooked.argument_count).toTensor();
-  return !base.requires_grad() || !at::GradMode::is_enabled();
+// Whether a call has nothing for halfulp to compute, as a view has not unless it needs a gradient.
+bool is_idle(const Hooked& hooked, const Stack& stack) {
+  const Given given = torch::jit::last(stack, hooked.argument_count);
+  if (hooked.form == Form::kView &&
+      !(given[0].toTensor().requires_grad() && at::GradMode::is_enabled())) {
+    return true;
+  }
+  Screen* screen = hooked.replacement.screen;
+  return screen != nullptr &&
+         screen(given.slice(0, given.size() - hooked.out_count), hooked.form == Form::kInPlace);
+}
+
+// The kernel of a `_foreach_` op is a loop over the single op, whose hooks see each step. But it
+// runs below autograd and the modes. This says whether one of those must see the steps too.
+bool needs_steps(const Hooked& hooked, const Stack& stack) {
+  Invocation call{hooked.replacement.op};
+  for (const c10::IValue& value : torch::jit::last(stack, hooked.argument_count)) {
+    if (value.isTensor()) call.arrays.push_back(value.toTensor());
+    if (!value.isTensorList()) continue;
+    for (const c10::IValue& item : value.toListRef()) call.arrays.push_back(item.toTensor());
+  }
+  const auto is_taken = [&](const at::Tensor& array) {
+    return takes_dtype(hooked, array.scalar_type()) && array.is_cpu();
+  };
+  if (std::ranges::none_of(call.arrays, is_taken)) return false;
+  if (is_plain(call)) {
+    return std::ranges::any_of(call.arrays, [](const at::Tensor& array) {
+      return (array.requires_grad() && at::GradMode::is_enabled()) || array._fw_grad(0).defined();
+    });
+  }
+  const at::Tensor first = call.arrays[0];
+  call.arrays.assign(call.op->array_count, first);
+  return check_watchers(call) == Verdict::kTaken;
 }
 
 // A hook keeps no state in its functor. So a thread that reads the dispatcher's entry while it is
@@ -246,9 +292,11 @@ bool is_idle_view(const Hooked& hooked, const Stack& stack) {
 template <Place kPlace>
 void hook(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
   Hooked& hooked = *hooked_ops.at(&handle.schema());
-  if (!is_on(hooked) || is_passing_on || is_idle_view(hooked, *stack)) {
-    return pass_on(hooked, kPlace, keys, stack);
+  if (!is_on(hooked) || is_passing_on) return pass_on(hooked, kPlace, keys, stack);
+  if (hooked.form == Form::kForeach) {
+    return pass_on(hooked, needs_steps(hooked, *stack) ? kComposite : kPlace, keys, stack);
   }
+  if (is_idle(hooked, *stack)) return pass_on(hooked, kPlace, keys, stack);
   const size_t outcome = take(hooked, kPlace, keys, stack);
   hooked.counts[outcome].fetch_add(1, std::memory_order_relaxed);
   if (outcome == kWasTaken) return;
@@ -273,6 +321,8 @@ void keep_whole(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* s
 }
 
 std::vector<Place> places_for(const Hooked& hooked) {
+  if (hooked.form == Form::kForeach) return {kAutogradCpu, kPython};
+  if (hooked.form == Form::kLists) return {kBackend};
   // Hooking a device's key would stop the compiler from taking a composite op apart, in any dtype.
   // vmap has its own copy of each composite.
   if (hooked.is_composite && hooked.form == Form::kFunctional) {
@@ -283,29 +333,43 @@ std::vector<Place> places_for(const Hooked& hooked) {
   if (hooked.is_composite && hooked.form == Form::kOut) {
     return is_rewritten(hooked) ? std::vector{kComposite} : std::vector<Place>{};
   }
-  if (hooked.form == Form::kView) return {kAutogradCpu, kAutogradCuda};
+  std::vector places{kAutogradCpu};
+  if (!hooked.replacement.op->is_cpu_only) places.push_back(kAutogradCuda);
+  if (hooked.form == Form::kView) return places;
   const int differentiable = std::popcount(hooked.replacement.op->differentiable_arrays);
   if (hooked.form == Form::kOut || differentiable == 0) return {kBackend};
   // Inference mode skips autograd, and a compiler that traces in it never reaches the backend.
-  std::vector places{kAutogradCpu, kAutogradCuda, kPython, kBackend};
+  places.insert(places.end(), {kPython, kBackend});
   // vmap's own rules would add a bias in a second step.
   if (differentiable > 1) places.push_back(kVmap);
   return places;
+}
+
+bool is_foreach(const Replacement& replacement) {
+  return replacement.name.starts_with("_foreach_");
 }
 
 Hooked* describe(const Replacement& replacement, const c10::OperatorHandle& handle) {
   auto* hooked = new Hooked{replacement, handle};
   const std::vector<c10::Argument>& arguments = handle.schema().arguments();
   hooked->argument_count = arguments.size();
+  const bool takes_lists = *arguments[0].type() == *c10::ListType::ofTensors();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const bool is_tensor = c10::TensorType::get()->isSubtypeOf(*arguments[i].type());
-    if (is_tensor && hooked->arrays.size() < replacement.op->array_count) {
+    if ((is_tensor || (i == 0 && takes_lists)) &&
+        hooked->arrays.size() < replacement.op->array_count) {
       hooked->arrays.push_back(i);
     }
     hooked->out_count += arguments[i].is_out() ? 1 : 0;
   }
-  if (hooked->out_count > 0) {
+  if (is_foreach(replacement)) {
+    hooked->form = Form::kForeach;
+  } else if (takes_lists) {
+    hooked->form = Form::kLists;
+  } else if (hooked->out_count > 0) {
     hooked->form = Form::kOut;
+  } else if (replacement.is_gradient_only) {
+    hooked->form = Form::kView;
   } else if (const c10::AliasInfo* alias = arguments[0].alias_info()) {
     hooked->form = alias->isWrite() ? Form::kInPlace : Form::kView;
   }
@@ -348,7 +412,11 @@ void list_replacements(const std::vector<Replacement>& replacements) {
   // The hooks read this table, so it is finished before the first of them is placed.
   for (const Replacement& replacement : replacements) {
     for (const c10::OperatorHandle& handle : forms_of(replacement.name)) {
-      hooked_ops[&handle.schema()] = describe(replacement, handle);
+      // An `out=` form has no gradient, and that of a `_foreach_` op calls the functional one.
+      const bool is_out = handle.schema().arguments().back().is_out();
+      if (is_out && (replacement.is_gradient_only || is_foreach(replacement))) continue;
+      Hooked*& hooked = hooked_ops[&handle.schema()];
+      if (hooked == nullptr) hooked = describe(replacement, handle);
     }
   }
 }
@@ -379,6 +447,10 @@ std::vector<std::string> install_hooks(bool reproducible_only) {
       const DispatchKey key = place == kComposite ? DispatchKey::CPU : kKeys[place];
       hooked->originals[place].emplace(hooked->handle.getComputedKernelForDispatchKey(key));
     }
+    if (hooked->form == Form::kForeach) {
+      hooked->originals[kComposite].emplace(
+          hooked->handle.getComputedKernelForDispatchKey(DispatchKey::CPU));
+    }
     for (const Place place : places) {
       library.impl(names.back().c_str(), torch::dispatch(kKeys[place], kHooks[place]()));
     }
@@ -389,6 +461,7 @@ std::vector<std::string> install_hooks(bool reproducible_only) {
 bool offer_call(const c10::OperatorHandle& handle, Stack& stack) {
   Hooked& hooked = *hooked_ops.at(&handle.schema());
   if (!is_on(hooked) || is_passing_on) return false;
+  if (hooked.form != Form::kFunctional || is_idle(hooked, stack)) return false;
   const size_t outcome = take(hooked, kComposite, {}, &stack);
   hooked.counts[outcome].fetch_add(1, std::memory_order_relaxed);
   return outcome == kWasTaken;

@@ -20,6 +20,9 @@ struct Replacement {
   std::vector<int64_t> constants;
   bool is_reproducible_only;
   bool is_exact_in_float32;
+  Screen* screen;  // This may be null.
+  bool promotes;
+  bool is_gradient_only;
 };
 
 // Finds PyTorch's ops, with their in-place and `out=` forms. It may be called only once.

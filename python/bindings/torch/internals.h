@@ -68,6 +68,11 @@ bool has_names([[maybe_unused]] const Tensor& tensor) {
 // It has no memory. PyTorch lets a few ops, such as `dot`, see it before it is given any.
 inline bool is_zero_tensor(const at::Tensor& tensor) { return tensor._is_zerotensor(); }
 
+// Whether PyTorch has made this tensor of a Python number.
+inline bool is_wrapped_number(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
 // This comes through PyTorch's C interface, so that the bridge needs no CUDA headers.
 inline void* current_cuda_stream(int device) {
   static const auto get = reinterpret_cast<int32_t (*)(int32_t, void**)>(dlsym(

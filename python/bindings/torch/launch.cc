@@ -3,6 +3,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty_strided.h>
 
+#include "halfulp/index_error.h"
 #include "torch/dtypes.h"
 #include "torch/internals.h"
 #include "torch/op.h"
@@ -153,6 +154,8 @@ Tensors run_kernel(const Invocation& invocation, c10::ArrayRef<at::Tensor> desti
   TensorCall call(invocation, arguments, destinations);
   try {
     invocation.op->kernel(call);
+  } catch (const IndexError& error) {
+    throw Refusal(error.what());
   } catch (const ValueError& error) {
     if (!call.has_started) throw Refusal(error.what());
     C10_THROW_ERROR(ValueError, error.what());

@@ -33,10 +33,13 @@ uintptr_t declare(const py::dict& fields) {
 void replace(const py::list& rows) {
   std::vector<Replacement> replacements;
   for (const py::handle row : rows) {
+    const auto screen = row["screen"].cast<std::string>();
     replacements.push_back(
         {row["name"].cast<std::string>(), op_from(row["op"]),
          rule_named(row["rule"].cast<std::string>()), numbers_from<int64_t>(row["constants"]),
-         row["is_reproducible_only"].cast<bool>(), row["is_exact_in_float32"].cast<bool>()});
+         row["is_reproducible_only"].cast<bool>(), row["is_exact_in_float32"].cast<bool>(),
+         screen.empty() ? nullptr : std::get<Screen*>(rule_named(screen)),
+         row["promotes"].cast<bool>(), row["is_gradient_only"].cast<bool>()});
   }
   list_replacements(replacements);
 }

@@ -1,5 +1,10 @@
 #include "torch/rules.h"
 
+#include <ATen/native/TypeProperties.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include "torch/internals.h"
+
 namespace halfulp::bindings::pytorch {
 
 Rule rule_named(std::string_view name) {
@@ -31,6 +36,32 @@ at::Tensor draw_key() {
                    at::kLong, /*layout*/ c10::IValue(), at::Device(at::kCPU), /*pin_memory*/ false);
   kRandint.callBoxed(stack);
   return torch::jit::pop(stack).toTensor();
+}
+
+at::ScalarType promoted_dtype(Given given) {
+  at::native::ResultTypeState state;
+  for (const c10::IValue& value : given) {
+    if (value.isTensor()) state = at::native::update_result_type_state(value.toTensor(), state);
+  }
+  return at::native::result_type(state);
+}
+
+at::Tensor as_operand(const c10::IValue& value) {
+  const bool is_number = !value.isTensor() || is_wrapped_number(value.toTensor());
+  if (!is_number) {
+    const at::Tensor& array = value.toTensor();
+    return array.is_floating_point() ? array : array.to(at::kFloat);
+  }
+  if (!is_plain({})) {
+    // A mode would unwrap a wrapped number, and only PyTorch's own ops can find the symbol that one
+    // stands for. Adding it to -0 changes no value.
+    return value.isTensor() ? at::scalar_tensor(-0.0, at::kDouble).add(value.toTensor())
+                            : at::scalar_tensor(value.toScalar(), at::kDouble);
+  }
+  at::Tensor number = empty_strided_cpu({}, {}, at::kDouble);
+  *number.mutable_data_ptr<double>() =
+      (value.isTensor() ? value.toTensor().item() : value.toScalar()).toDouble();
+  return number;
 }
 
 bool are_known(c10::SymIntArrayRef sizes) {

@@ -50,9 +50,13 @@ using Translation = Verdict(Given given, Constants constants, Invocation& call);
 // same call, whose arrays may have any rank.
 using Rewrite = Verdict(Given given, Invocation& call, Tensors& results);
 
+// Whether a call is none of halfulp's business, as one that PyTorch computes exactly is. It comes
+// before all other checks, and the call is then not counted.
+using Screen = bool(Given given, bool is_in_place);
+
 // A rule must decline a call that PyTorch would refuse, so that the error is PyTorch's own. It need
 // not repeat the checks of the kernel, whose refusal passes the call on too.
-using Rule = std::variant<Translation*, Rewrite*>;
+using Rule = std::variant<Translation*, Rewrite*, Screen*>;
 
 Rule rule_named(std::string_view name);
 
@@ -81,6 +85,13 @@ bool have_one_dtype(const Tensors& arrays);
 // Draws the key of a dropout mask from PyTorch's generator. A call that is passed on afterwards
 // would draw twice, so a rule does this last.
 at::Tensor draw_key();
+
+// The dtype to which PyTorch promotes the tensors among these arguments.
+at::ScalarType promoted_dtype(Given given);
+
+// A real Scalar or tensor as a floating tensor. A number becomes float64, even if it is a symbol or
+// PyTorch has wrapped it in a tensor, and an array of integers becomes float32.
+at::Tensor as_operand(const c10::IValue& value);
 
 // A rule cannot branch on a size that a compiler will learn only from the data.
 bool are_known(c10::SymIntArrayRef sizes);

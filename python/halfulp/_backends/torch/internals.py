@@ -53,6 +53,16 @@ def _overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
+def foreach_overloads(name: str) -> list[str]:
+    """The overloads of a `_foreach_` op, if there is one, whose kernels can run while tracing."""
+    return [
+        f"{name}.{schema.overload_name}".removesuffix(".")
+        for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+        # The kernel would read the values of that tensor.
+        if not any(it.name == "scalars" and str(it.type) == "Tensor" for it in schema.arguments)
+    ]
+
+
 def expose_to_tracing(names: Sequence[str], offer: Callable[..., Any]) -> None:
     """Lets the drop-in see the calls that a compiler makes of these ops, which it has just hooked.
 

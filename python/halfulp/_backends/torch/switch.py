@@ -2,14 +2,16 @@
 
 import functools
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 
 from ... import _native
+from ..._declaration import Aten
 from ..._ops import OPS, convert
 from .bridge import NATIVE, declare
-from .internals import expose_to_tracing, restart_compiler
+from .internals import expose_to_tracing, foreach_overloads, restart_compiler
 
 _CUDA_NEEDS = (
     "By default, halfulp's CUDA kernels need compute capability 8.0 or later, and a driver for the "
@@ -28,17 +30,24 @@ _state = State()
 _switching = threading.Lock()
 
 
+def _foreach_forms(aten: Aten) -> Iterator[str]:
+    for single in (aten.name.partition(".")[0], *aten.foreach):
+        yield from foreach_overloads(f"_foreach_{single}")
+
+
 @functools.cache
 def _install_hooks() -> None:
     rows = [
         aten._asdict()
         | {
+            "name": name,
             "op": declare(op),
             "is_reproducible_only": op.is_reproducible_only,
             "is_exact_in_float32": op.is_exact_in_float32,
         }
         for op in OPS.values()
         for aten in op.replaces
+        for name in [aten.name, *_foreach_forms(aten)]
     ]
     NATIVE.replace(rows)
     expose_to_tracing(NATIVE.install(False), NATIVE.offer)
