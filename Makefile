@@ -13,7 +13,7 @@ HALFULP_CUDA ?= AUTO
 CUDA_ARCHITECTURES := 80
 
 BUILD_PACKAGES := g++ cmake ninja-build libhwy-dev libmpfr-dev python3-dev python3-venv
-LINT_PACKAGES := clang-format clang-tidy libomp-dev
+LINT_PACKAGES := clang-format clang-tidy-22
 
 CXX_FILES = $(shell find include src python/bindings tests bench examples scripts -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 PYTEST := $(BIN)/python -m pytest -q

@@ -151,7 +151,7 @@ Job* make_pooling(const Windows* windows, const Array* x, const Array* y, const 
       return memory::dims(sizes, sizes + x->rank - 2);
     };
     const auto describe = [&]<class Primitive>(auto... leading) {
-      return [&, leading...](auto... trailing) {
+      return [&, leading...](const auto&... trailing) {
         return typename Primitive::primitive_desc(
             job.engine, leading..., spatial(windows->stride), spatial(windows->kernel),
             memory::dims(x->rank - 2, 0), spatial(windows->before), spatial(windows->after),

@@ -16,9 +16,13 @@ from halfulp._backends import releases
 
 ROOT = Path(__file__).resolve().parents[1]
 CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples", "scripts")]
-INCLUDES = f"-I{ROOT}/include -I{ROOT}/python/bindings"
+INCLUDES = f"-I{ROOT}/include -I{ROOT}/src -I{ROOT}/python/bindings"
 NARROW_TARGETS = ("_avx2.dir", "_sse4.dir")
 GCC_ONLY = ("-mtune-ctrl", "-fpeel-loops", "-fsanitize")
+# This release does not search the system's headers for findings, which halves its time.
+# OpenMP's header is that of g++.
+GCC_HEADERS = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
+CLANG_TIDY = ("clang-tidy-22", f"--extra-arg=-idirafter{GCC_HEADERS}")
 
 
 def tidy(build: Path, entry: dict[str, str]) -> bool:
@@ -35,7 +39,7 @@ def tidy(build: Path, entry: dict[str, str]) -> bool:
     (passed.parent / "compile_commands.json").write_text(
         json.dumps([entry | {"command": for_clang}])
     )
-    command = ["clang-tidy", "--quiet", "-p", str(passed.parent), entry["file"]]
+    command = [*CLANG_TIDY, "--quiet", "-p", str(passed.parent), entry["file"]]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode == 0:
         passed.touch()

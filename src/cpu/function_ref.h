@@ -13,7 +13,8 @@ class FunctionRef<Result(Args...)> {
  public:
   template <class Callable>
   FunctionRef(const Callable& callable)
-      : callable_(&callable), call_([](const void* borrowed, Args... args) -> Result {
+      : callable_(static_cast<const void*>(&callable)),
+        call_([](const void* borrowed, Args... args) -> Result {
           return (*static_cast<const Callable*>(borrowed))(std::forward<Args>(args)...);
         }) {}
 

@@ -31,6 +31,7 @@ bool is_forked_child() {
   std::string status;
   std::getline(std::ifstream("/proc/self/stat"), status, '\0');
   unsigned flags = 0;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote the number.
   std::sscanf(status.c_str() + (status.rfind(')') + 1), "%*s %*s %*s %*s %*s %*s %u", &flags);
   return (flags & kForkedWithoutExec) != 0;
 }

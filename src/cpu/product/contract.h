@@ -6,6 +6,6 @@
 namespace halfulp::cpu {
 
 // Writes each result's exact value, rounded once.
-void contract(const Contraction& product);
+void contract(const Contraction& given);
 
 }  // namespace halfulp::cpu

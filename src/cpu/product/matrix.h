@@ -40,7 +40,7 @@ class Matrix {
  private:
   template <class T>
   void gather(const Side::Offsets& origin, const Side& along, Range run_range, const Side& across,
-              Range across_range, T* to, Scratch& runs) const;
+              Range across_range, T* to, Scratch& scratch) const;
 
   const void* data_;
   int width_;

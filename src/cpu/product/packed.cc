@@ -70,8 +70,7 @@ class Packed final : public GridMethod {
                 const Pack& pack) const {
     Workspace& workspace = Workspace::of_this_thread();
     const int64_t rows = block.rows.size();
-    const int64_t tile_columns =
-        kernels_.tile_columns * static_cast<int64_t>(sizeof(double) / sizeof(T));
+    const int64_t tile_columns = kernels_.tile_columns * (sizeof(T) == sizeof(float) ? 2 : 1);
     const int64_t group = b_.is_along_terms && b_.is_plain() ? tile_columns : kColumnsInGroup;
     T* a = workspace.wide_a.reserve<T>(round_up(rows, Sums::kPadding) * terms_.longest());
     T* b = workspace.wide_b.reserve<T>(group * terms_.longest());
