@@ -109,4 +109,7 @@ def compare(title, model, x, labels, rounds, off=contextlib.nullcontext):
                 errors.append(relative_error(job(x.dtype), exact))
         table.add_row(f"error of {name} gradients", *errors)
     Console().print(table)
-    print(f"In one step halfulp took {taken.total()} calls, and passed on {passed_on.total()}.")
+    pooled = sum(count for name, count in taken.items() if "pool" in name)
+    print(f"In one step halfulp took {pooled} pools and {taken.total() - pooled} other calls.")
+    for (name, reason), count in passed_on.items():
+        print(f"It passed on {count} of {name}: {reason}.")

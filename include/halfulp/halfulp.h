@@ -14,4 +14,5 @@
 #include "halfulp/pad.h"
 #include "halfulp/pointwise.h"
 #include "halfulp/pool.h"
+#include "halfulp/reduce.h"
 #include "halfulp/runtime.h"

@@ -28,6 +28,7 @@ struct Gradient {
   const Declaration* op;
   std::vector<size_t> inputs;  // The array that each of its results is the gradient of.
   std::vector<Source> sources;
+  std::vector<size_t> constant_along;  // The parameter that lists such axes, if there is one.
 
   // An order that was asked of an op's results holds for its first array's gradient too.
   [[nodiscard]] bool follows_order() const { return inputs[0] == 0; }
@@ -85,8 +86,10 @@ Declaration declaration_from(const Dict& fields) {
                  number("is_cpu_only") != 0,
                  pointer_from<const Declaration>(fields["for_training"])};
   for (const auto& listed : fields["gradients"]) {
-    Gradient gradient{
-        pointer_from<const Declaration>(listed["op"]), numbers_from<size_t>(listed["inputs"]), {}};
+    Gradient gradient{pointer_from<const Declaration>(listed["op"]),
+                      numbers_from<size_t>(listed["inputs"]),
+                      {},
+                      numbers_from<size_t>(listed["constant_along"])};
     for (const auto& source : listed["sources"]) {
       const std::vector<size_t> pair = numbers_from<size_t>(source);
       gradient.sources.push_back({static_cast<Source::Kind>(pair[0]), pair[1]});

@@ -33,8 +33,8 @@ nb::list supported_ops() {
 
 nb::dict kernel_addresses() {
   nb::dict by_name;
-  for (const Kernels& family :
-       {elementwise_kernels(), movement_kernels(), pool_kernels(), product_kernels()}) {
+  for (const Kernels& family : {elementwise_kernels(), movement_kernels(), pool_kernels(),
+                                product_kernels(), reduction_kernels()}) {
     for (const auto& [name, kernel] : family) {
       by_name[name.c_str()] = reinterpret_cast<uintptr_t>(kernel);
     }

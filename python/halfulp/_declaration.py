@@ -28,12 +28,16 @@ class Gradient(NamedTuple):
     For `Call.run`, those arguments are named `grad_out`, `shape` and `strides`. With several
     arrays, they are `grad_out`, `x_shape`, `x_strides` and so on, and `wanted`. If the op
     `mixes_dtypes`, each array's strides are followed by its dtype, always named like `x_dtype`.
+
+    `constant_along` names a parameter that lists axes, or none for all, along which the gradient of
+    the one array is constant whatever their lengths. PyTorch's autograd then gets an expanded view.
     """
 
     name: str
     of: tuple[str, ...] = ("x",)
     saves: tuple[str, ...] = ()
     given: tuple[str, ...] = ("out",)
+    constant_along: str = ""
 
 
 class Aten(NamedTuple):

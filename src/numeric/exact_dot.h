@@ -18,6 +18,14 @@ class ExactDot {
  public:
   // NOLINTNEXTLINE(modernize-use-equals-default): that would let {} clear every digit.
   ExactDot() {}
+  ExactDot(const ExactDot& other)
+      : begin_(other.begin_),
+        end_(other.end_),
+        additions_(other.additions_),
+        non_finite_(other.non_finite_) {
+    for (int i = begin_; i < end_; ++i) digits_[i] = other.digits_[i];
+  }
+  ExactDot& operator=(const ExactDot&) = default;
 
   void add_product(double a, double b);
 

@@ -11,6 +11,7 @@
 #include "ops/pad/kernels.h"
 #include "ops/pointwise/kernels.h"
 #include "ops/pool/kernels.h"
+#include "ops/reduce/kernels.h"
 
 namespace halfulp {
 
@@ -42,6 +43,13 @@ std::vector<SupportedKernel> supported_kernels() {
   list("allclose", kAllClose);
   list("eye", kEye);
   list("cast", kCast);
+  for (const char* op : {"sum", "mean", "var", "std", "vector_norm", "logsumexp", "cumsum"}) {
+    list(op, kReduce);
+  }
+  for (const char* op : {"sum_backward", "mean_backward", "var_backward", "std_backward",
+                         "vector_norm_backward", "logsumexp_backward", "cumsum_backward"}) {
+    list(op, kReduceBackward);
+  }
   for (const char* op : {"matmul", "matmul_backward_a", "matmul_backward_b", "linear",
                          "linear_backward_x", "linear_backward_weight", "linear_backward_bias",
                          "addmm", "addmm_backward_x", "addmm_backward_a", "addmm_backward_b"}) {

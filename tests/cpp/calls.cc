@@ -8,6 +8,7 @@
 #include "core/layout.h"
 #include "halfulp/halfulp.h"
 #include "product_calls.h"
+#include "reduce_calls.h"
 
 namespace halfulp::test {
 namespace {
@@ -318,7 +319,7 @@ Call Family::call(Draw& draw, Scale scale) const {
   }
 }
 
-const std::array<Family, 14> kFamilies{{
+const std::vector<Family> kFamilies{
     {"avg_pool", average_call},
     {"max_pool", maximum_call},
     {"pad", pad_call, true},
@@ -333,6 +334,10 @@ const std::array<Family, 14> kFamilies{{
     {.name = "addmm", .try_call = addmm_call, .is_product = true},
     {.name = "conv", .try_call = conv_call, .is_product = true},
     {.name = "conv_transpose", .try_call = conv_transpose_call, .is_product = true},
-}};
+    {.name = "sum", .try_call = sum_call, .has_float32_kernels = true},
+    {.name = "moment", .try_call = moment_call, .has_float32_kernels = true},
+    {.name = "logsumexp", .try_call = logsumexp_call, .has_float32_kernels = true},
+    {.name = "cumsum", .try_call = cumsum_call, .has_float32_kernels = true},
+};
 
 }  // namespace halfulp::test

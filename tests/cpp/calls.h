@@ -39,13 +39,14 @@ struct Family {
   std::optional<Call> (*try_call)(Draw&, Scale);
   bool takes_integers = false;
   bool is_product = false;
+  bool has_float32_kernels = is_product;
 
-  // How many dtypes have SIMD kernels: the half formats, and for a product also float32.
-  [[nodiscard]] int simd_dtypes() const { return is_product ? 3 : 2; }
+  // How many dtypes have SIMD kernels: the half formats, and perhaps float32.
+  [[nodiscard]] int simd_dtypes() const { return has_float32_kernels ? 3 : 2; }
   Call call(Draw& draw, Scale scale) const;
 };
 
-extern const std::array<Family, 14> kFamilies;
+extern const std::vector<Family> kFamilies;
 
 // A shape that broadcasts to this one, which it mostly is.
 Dims operand_shape(Draw& draw, const Dims& shape);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <stdexcept>
 
@@ -46,6 +47,7 @@ const Dims kPooled{2, 3, 1};
 PoolOptions windows() { return {.data_format = DataFormat::kNCL, .kernel_size = {2}}; }
 PadOptions widths() { return {.pad = {1, 1}, .mode = PadMode::kReflect}; }
 constexpr FrameOptions kFrames{2, 1};
+ReduceOptions last_axis() { return {{-1}, true}; }
 
 const Argument kReadX{"x", kInput, kHalf, kX};
 const Argument kTiedX{"x", kTiedInput, kHalf, kX};
@@ -142,6 +144,64 @@ const std::vector<Function> kFunctions{
      "cast",
      {kReadX, result(kX, DType::kFloat32)},
      [](const Views& v) { cast(v[0], v[1]); }},
+    {"sum", "sum", {kReadX, result(kPooled)}, [](const Views& v) { sum(v[0], last_axis(), v[1]); }},
+    {"sum_backward",
+     "sum",
+     {dy(kPooled), kDx},
+     [](const Views& v) { sum_backward(v[0], last_axis(), v[1]); }},
+    {"mean",
+     "mean",
+     {kReadX, result(kPooled)},
+     [](const Views& v) { mean(v[0], last_axis(), v[1]); }},
+    {"mean_backward",
+     "mean",
+     {dy(kPooled), kDx},
+     [](const Views& v) { mean_backward(v[0], last_axis(), v[1]); }},
+    {"var",
+     "var",
+     {kReadX, result(kPooled)},
+     [](const Views& v) { var(v[0], last_axis(), 1, v[1]); }},
+    {"var_backward",
+     "var",
+     {dy(kPooled), kTiedX, kDx},
+     [](const Views& v) { var_backward(v[0], v[1], last_axis(), 1, v[2]); }},
+    {"var_mean_backward",
+     "var",
+     {dy(kPooled), tied("grad_mean", kPooled), kTiedX, kDx},
+     [](const Views& v) { var_mean_backward(v[0], v[1], v[2], last_axis(), 1, v[3]); }},
+    {"stddev",
+     "std",
+     {kReadX, result(kPooled)},
+     [](const Views& v) { stddev(v[0], last_axis(), 1, v[1]); }},
+    {"stddev_backward",
+     "std",
+     {dy(kPooled), kTiedX, kDx},
+     [](const Views& v) { stddev_backward(v[0], v[1], last_axis(), 1, v[2]); }},
+    {"stddev_mean_backward",
+     "std",
+     {dy(kPooled), tied("grad_mean", kPooled), kTiedX, kDx},
+     [](const Views& v) { stddev_mean_backward(v[0], v[1], v[2], last_axis(), 1, v[3]); }},
+    {"vector_norm",
+     "vector_norm",
+     {kReadX, result(kPooled)},
+     [](const Views& v) { vector_norm(v[0], last_axis(), 2, v[1]); }},
+    {"vector_norm_backward",
+     "vector_norm",
+     {dy(kPooled), kTiedX, kDx},
+     [](const Views& v) { vector_norm_backward(v[0], v[1], last_axis(), 2, v[2]); }},
+    {"logsumexp",
+     "logsumexp",
+     {kReadX, result(kPooled)},
+     [](const Views& v) { logsumexp(v[0], last_axis(), v[1]); }},
+    {"logsumexp_backward",
+     "logsumexp",
+     {dy(kPooled), kTiedX, kDx},
+     [](const Views& v) { logsumexp_backward(v[0], v[1], last_axis(), v[2]); }},
+    {"cumsum", "cumsum", {kReadX, result(kX)}, [](const Views& v) { cumsum(v[0], 1, v[1]); }},
+    {"cumsum_backward",
+     "cumsum",
+     {dy(kX), kDx},
+     [](const Views& v) { cumsum_backward(v[0], 1, v[1]); }},
     {"matmul",
      "matmul",
      {leading("a", kLeft), tied("b", kRight), result(kProduct)},
@@ -357,6 +417,16 @@ TEST(Refusal, OfContradictoryOptions) {
   expect_refusal("avg_pool2d", "window_count", [] {
     avg_pool_shape({1, 3, 3}, {.kernel_size = {2}, .window_count = {3}});
   });
+}
+
+TEST(Refusal, OfAxesAndOrdersThatNoReductionHas) {
+  const Array x(kHalf, kX);
+  const Array y(kHalf, {});
+  expect_refusal("sum", "axis must be from -3 to 2, got 3", [&] { sum(x, {{3}}, y); });
+  expect_refusal("var", "an axis twice, got [1, -2]", [&] { var(x, {{1, -2}}, 0, y); });
+  expect_refusal("cumsum", "axis must be from -1 to 0, got -2", [&] { cumsum(y, -2, x); });
+  expect_refusal("vector_norm", "1, 2 or infinity, got 3", [&] { vector_norm(x, {}, 3, y); });
+  expect_refusal("vector_norm", "not empty", [] { vector_norm_shape({2, 0}, {{1}}, HUGE_VAL); });
 }
 
 TEST(Refusal, OfFactorsThatDoNotMatchNamesBoth) {

@@ -28,6 +28,8 @@ const std::map<std::string_view, uint64_t> kHashes{
     {"eye", 0x38D66F8821BE3A6D},           {"matmul", 0xF10BC12F43C289AE},
     {"linear", 0x78E289C46C9D3208},        {"addmm", 0x172C800F181071DD},
     {"conv", 0x670AAFC7FE906AE8},          {"conv_transpose", 0x769CA6D00D563152},
+    {"sum", 0x624A54A3920BC7E7},           {"moment", 0xB96053037E7F6ED},
+    {"logsumexp", 0xAE5AFA8FBF445ECC},     {"cumsum", 0xCEF96FD8BFCE95F},
 };
 
 // FNV-1a.
@@ -57,7 +59,7 @@ TEST_P(SameBits, InTheDTypesOfSimdKernels) {
   const cpu::SlowPathCounts slow_paths = cpu::slow_path_counts();
   for (int i = 0; i < kCalls; ++i) {
     // A few calls are large enough for threads, and for several blocks of a product.
-    const bool is_large = i % (GetParam().is_product ? 14 : 15) == 0;
+    const bool is_large = i % (GetParam().has_float32_kernels ? 14 : 15) == 0;
     const auto dtype = static_cast<DType>(i % GetParam().simd_dtypes());
     const Call call = GetParam().call(draw, {dtype, is_large ? 150'000 : 6000});
     const Arrays expected = plain_results(call);

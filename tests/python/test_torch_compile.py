@@ -287,6 +287,8 @@ def call_of_each_op():
         halfulp.isclose(x, x)
         halfulp.allclose(x, x)
         halfulp.eye(3, like=x)
+        for op in (torch.ops.halfulp.var_mean, torch.ops.halfulp.std_mean):
+            torch.autograd.grad(sum(op(x, [], False, 1.0, ())), x)
         torch.ops.halfulp.unfold(x, 2, 1, 2, ()).sum().backward()
     return recorder.calls
 

@@ -19,7 +19,8 @@ def test_model(name, pools, capsys, monkeypatch):
     monkeypatch.syspath_prepend(manual.ROOT / "examples" / "models")
     importlib.import_module(name).main(small=True, rounds=1)
     output = capsys.readouterr().out
-    assert f"took {pools} calls, and passed on 0" in output
+    assert f"took {pools} pools" in output
+    assert not re.search("passed on .*pool", output)
     assert name != "torch_resnet" or re.search("shows: .*(cat|tabby)", output)
     off, on = map(float, re.search(r"pools' gradients\W+(\S+)\W+(\S+)", output).groups())
     assert on < off

@@ -24,6 +24,11 @@ FORMS = {
     "constant_pad_nd": (IMAGE, ([1, -2], 0.1), lambda x: halfulp.pad(x, [1, -2], value=0.1)),
     "masked_select": (IMAGE, (MASK,), lambda x: halfulp.masked_select(x, MASK)),
     "_pad_circular": (IMAGE, ([1, 2, 3, 4],), lambda x: halfulp.pad(x, [1, 2, 3, 4], "circular")),
+    "sum": (IMAGE, (), halfulp.sum),
+    "logsumexp": (IMAGE, ([1],), lambda x: halfulp.logsumexp(x, 1)),
+    "cumsum": (IMAGE, (1,), lambda x: halfulp.cumsum(x, 1)),
+    "linalg_vector_norm": (IMAGE, (), halfulp.vector_norm),
+    "mean": (IMAGE, ([1],), lambda x: halfulp.mean(x, 1)),
     **{name: (IMAGE, (), getattr(halfulp, name)) for name in pointwise.__all__},
 }
 for _rank, _shape in [(1, IMAGE[1:]), (2, IMAGE), (3, VIDEO)]:

@@ -25,6 +25,8 @@ NAMES = [
         "allclose",
         "eye",
     ],
+    *["sum", "sum_to_size", "mean", "var", "std", "var_mean", "std_mean", "logsumexp", "cumsum"],
+    *["norm", "linalg.vector_norm"],
 ]
 
 
@@ -45,7 +47,8 @@ def outcome(info, sample):
     tensors = [y for y in results if isinstance(y, torch.Tensor)]
     layouts = [(y.shape, y.stride(), y.is_floating_point(), y.requires_grad) for y in tensors]
     if tensors and tensors[0].grad_fn:
-        layouts.append(torch.autograd.grad(tensors[0].sum(), tree_leaves(sample.input))[0].shape)
+        dx = torch.autograd.grad(tensors[0].sum(), tree_leaves(sample.input), allow_unused=True)[0]
+        layouts.append(None if dx is None else dx.shape)
     return layouts
 
 

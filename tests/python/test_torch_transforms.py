@@ -16,6 +16,7 @@ from configurations import random_pool
 from exactness import assert_same_bits
 from halfulp._ops import OPS, pointwise
 from halfulp.testing import _oracle as oracle
+from halfulp.testing._ops import OPS as ENTRIES
 from torch_support import CALLS, SHAPE, each_call, sample, to_numpy
 
 pytestmark = pytest.mark.filterwarnings("error:.*batching rule")  # Of vmap's slow fallback.
@@ -125,6 +126,11 @@ def assert_derivative(call, result, direction, x):
         _, indices = getattr(oracle, call.op)(to_numpy(x), **call.args, return_mask=True)
         planes = to_numpy(direction).reshape(*SHAPE[:2], 1, -1)
         assert_same_bits(to_numpy(result), np.take_along_axis(planes, indices, -1))
+    elif getattr(ENTRIES.get(call.op), "gradient_reads", ()):
+        # Such a derivative is composed of several ops, so it is only near PyTorch's in float64.
+        _, expected = torch.func.jvp(call.in_pytorch, (x.detach().double(),), (direction.double(),))
+        room = 2**-7 * expected.abs().max().item()
+        torch.testing.assert_close(result.double(), expected, rtol=0, atol=room)
     else:
         linear = call.args | {"value": 0} if call.op == "pad" else call.args
         call._replace(args=linear).assert_result(result, direction)

@@ -36,7 +36,8 @@ def main(rank, rendezvous):
     for a, b, average in zip(first, second, shared, strict=True):
         assert not torch.equal(a, b)
         assert torch.equal(average, (a + b) / 2)
-    assert halfulp.torch.counts().taken.total() == 12
+    taken = halfulp.torch.counts().taken
+    assert taken.total() - taken["sum"] == 12
     distributed.destroy_process_group()
 
 

@@ -136,6 +136,16 @@ class OpNode final : public Node {
     return {found.begin(), found.end()};
   }
 
+  // The shape of a gradient, with a length of 1 on the axes along which it is constant.
+  [[nodiscard]] Sizes narrowed(const Gradient& gradient) const {
+    Sizes shape = layouts_[gradient.inputs[0]].shape;
+    const auto& axes = std::get<Sizes>(call_.parameters[gradient.constant_along[0]]);
+    const int64_t rank = std::ssize(shape);
+    if (axes.empty() || rank == 0) return Sizes(rank, 1);
+    for (const c10::SymInt& axis : axes) shape[(axis.expect_int() + rank) % rank] = 1;
+    return shape;
+  }
+
   void compute(const Gradient& gradient, const variable_list& given, const Tensors& saved,
                variable_list& found) {
     Mask wanted = 0;
@@ -144,6 +154,8 @@ class OpNode final : public Node {
     }
     Invocation call{.op = as_op(gradient.op),
                     .order = gradient.follows_order() ? call_.order : Order{}};
+    // The derivative of an expanded view would be PyTorch's own sum.
+    const bool expands = !gradient.constant_along.empty() && !at::GradMode::is_enabled();
     bool is_given = false;
     bool is_sparse = false;
     for (const auto [kind, i] : gradient.sources) {
@@ -157,7 +169,7 @@ class OpNode final : public Node {
           call.arrays.push_back(saved[i]);
           break;
         case Source::kShape:
-          call.parameters.emplace_back(layouts_[i].shape);
+          call.parameters.emplace_back(expands ? narrowed(gradient) : layouts_[i].shape);
           break;
         case Source::kStrides:
           call.parameters.emplace_back(layouts_[i].strides);
@@ -177,7 +189,7 @@ class OpNode final : public Node {
     for (size_t i = 0; i < results.size(); ++i) {
       if (!has(wanted, i)) continue;
       const size_t input = gradient.inputs[i];
-      found[input] = results[i];
+      found[input] = expands ? results[i].expand_symint(layouts_[input].shape) : results[i];
       const bool is_cut_off = at::GradMode::is_enabled() && !has(call_.op->saved, input);
       if (is_cut_off && ties_to_inputs_ && !is_transformed(results[i])) {
         tie_to_input(results[i], next_edge(input));

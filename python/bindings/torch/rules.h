@@ -67,6 +67,7 @@ Rules elementwise_rules();
 Rules matmul_rules();
 Rules movement_rules();
 Rules pool_rules();
+Rules reduction_rules();
 
 // The families share the rest.
 

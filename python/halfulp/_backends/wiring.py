@@ -50,6 +50,9 @@ def fields_of(op: Op, declare: Callable[[Op], int]) -> dict[str, Any]:
             "sources": [
                 (_SOURCE_KINDS.index(kind), i) for kind, i in op.sources(gradient).values()
             ],
+            "constant_along": [
+                i for i, name in enumerate(op.parameters) if name == gradient.constant_along
+            ],
         }
         for gradient in op.gradients
     ]

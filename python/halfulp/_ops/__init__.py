@@ -2,7 +2,7 @@
 
 from .._declaration import OPS
 from .._public import GRADIENTS
-from . import compare, conv, convert, matmul, movement, pointwise, pool
+from . import compare, conv, convert, matmul, movement, pointwise, pool, reduce
 
 __all__ = [
     "GRADIENTS",
@@ -14,4 +14,5 @@ __all__ = [
     "movement",
     "pointwise",
     "pool",
+    "reduce",
 ]

@@ -45,6 +45,11 @@ def _dtype(
     return arguments.dtype(op, dtype, allowed)
 
 
+def floating_dtype(op: str, dtype: Any, x: Array) -> int:
+    """The number of the floating dtype that an op on x is asked to give."""
+    return _dtype(op, dtype, x, dtypes_of(op, "x", x), _FLOATING)
+
+
 @public
 def eye(
     num_rows: SupportsIndex,

@@ -6,6 +6,7 @@
 #include <limits>
 #include <mutex>
 #include <span>
+#include <utility>
 
 #include "core/layout.h"
 #include "cpu/parallel.h"
@@ -258,38 +259,90 @@ bool Block::run(const Pass& pass) {
   });
 }
 
-// Each thread works on its own results, open elements and totals, and then merges them.
-bool Block::run_shared(const Pass& pass) {
+int64_t Block::shares() const {
+  const int64_t cost = product_of_costs(size() * rows_.length(), rows_.cost_);
+  return std::min<int64_t>(runs_for(cost), layout_.tiles.count());
+}
+
+double* Block::clear_shares(const Pass& pass) {
+  const int64_t count = std::ssize(pass.results);
+  const int64_t arrays = shares() * count;
+  auto* parts = parts_.reserve<double>(arrays * padded_size());
+  for (int64_t i = 0; i < arrays; ++i) {
+    clear(pass.results[i % count], parts + i * padded_size(), padded_size());
+  }
+  return parts;
+}
+
+// Each thread has its own open elements and totals, and then merges them.
+bool Block::run_shares(const Pass& pass, double* parts) {
   std::mutex merging;
   bool is_exact = true;
-  const int64_t cost = product_of_costs(size() * layout_.tiles.largest(), rows_.cost_);
-  parallel_for(layout_.tiles.count(), cost, [&](int64_t begin, int64_t end) {
+  const int64_t count = shares();
+  const int64_t tiles = layout_.tiles.count();
+  const int64_t cost = product_of_costs(size() * rows_.length(), rows_.cost_) / count + 1;
+  parallel_for(count, cost, [&](int64_t begin, int64_t end) {
     Stage stage(layout_);
     for (const int k : pass.operands) {
       if (is_contended(layout_.operands, k, rows_.reduced_)) stage.keep_apart(k);
     }
     Open open;
     open.reset(size());
-    Scratch memory;
-    auto* parts = memory.reserve<double>(std::ssize(pass.results) * padded_size());
     Tile tile{};
     tile.open = &open;
-    for (size_t i = 0; i < pass.results.size(); ++i) {
-      tile.results.at(i) = parts + i * padded_size();
-      clear(pass.results[i], tile.results[i], padded_size());
-    }
     std::unique_lock lock(merging, std::defer_lock);
     const bool was_exact = is_exact_in(pass.direction, [&] {
-      run_tiles(pass, {begin, end}, stage, tile);
+      for (int64_t share = begin; share < end; ++share) {
+        for (size_t i = 0; i < pass.results.size(); ++i) {
+          tile.results.at(i) = parts + (share * pass.results.size() + i) * padded_size();
+        }
+        run_tiles(pass, {tiles * share / count, tiles * (share + 1) / count}, stage, tile);
+      }
       lock.lock();
-      for (size_t i = 0; i < pass.results.size(); ++i)
-        fold(pass.results[i], tile.results[i], size());
       stage.finish();
     });
     is_exact &= was_exact;
     open_.merge(open);
   });
   return is_exact;
+}
+
+bool Block::run_shared(const Pass& pass) {
+  double* parts = clear_shares(pass);
+  const bool were_exact = run_shares(pass, parts);
+  const int64_t count = std::ssize(pass.results);
+  const int64_t arrays = shares() * count;
+  const bool is_exact = is_exact_in(pass.direction, [&] {
+    for (int64_t i = 0; i < arrays; ++i) {
+      fold(pass.results[i % count], parts + i * padded_size(), size());
+    }
+  });
+  return were_exact && is_exact;
+}
+
+void Block::scan(Direction direction, std::initializer_list<int> operands,
+                 std::initializer_list<Result> results, Kernel add_up, Kernel kernel) {
+  const Pass pass{direction, operands, results, kernel};
+  if (!is_shared_) return void(run(pass));
+  for (const Result& result : results) clear(result, result.values, padded_size());
+  double* parts = clear_shares(pass);
+  run_shares({direction, pass.operands.first(1), results, add_up}, parts);
+  const int64_t count = std::ssize(results);
+  const int64_t arrays = shares() * count;
+  is_exact_in(direction, [&] {
+    for (int64_t i = 0; i < arrays; ++i) {
+      double* before = pass.results[i % count].values;
+      double* part = parts + i * padded_size();
+      for (int64_t row = 0; row < size(); ++row)
+        before[row] += std::exchange(part[row], before[row]);
+    }
+  });
+  run_shares(pass, parts);
+}
+
+int64_t Block::most_open_rows() const {
+  const int64_t whole = open_.has_whole_rows ? std::ranges::count(open_.is_whole, 1) : 0;
+  return std::min(size(), whole + std::ssize(open_.elements));
 }
 
 void Block::run_tiles(const Pass& pass, Range tiles, Stage& stage, Tile& tile) {

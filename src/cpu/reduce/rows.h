@@ -115,12 +115,19 @@ class Block {
   bool pass(Direction direction, std::initializer_list<int> operands,
             std::initializer_list<Result> results, Kernel kernel);
 
+  // A pass whose kernel finds in its results the sums over the tiles before, and adds its own. If
+  // threads share it, each first runs `add_up`, which has only the first operand and only adds.
+  void scan(Direction direction, std::initializer_list<int> operands,
+            std::initializer_list<Result> results, Kernel add_up, Kernel kernel);
+
   [[nodiscard]] Row row(int64_t place) const;
 
   // Leaves a whole row to plain code.
   void leave_open(int64_t place) { open_.add_row(place); }
   [[nodiscard]] bool is_open(int64_t place) const { return open_.is_whole[place] != 0; }
   [[nodiscard]] bool has_open() const { return open_.has_whole_rows || !open_.elements.empty(); }
+  // At least the number of rows that have anything open.
+  [[nodiscard]] int64_t most_open_rows() const;
 
   // Calls plain code for each row that has anything open, perhaps from several threads. After that,
   // nothing is open.
@@ -137,6 +144,10 @@ class Block {
   void start(int64_t number);
   bool run(const Pass& pass);
   bool run_shared(const Pass& pass);
+  // Threads share a pass in so many stretches of the rows, each with its own results.
+  [[nodiscard]] int64_t shares() const;
+  double* clear_shares(const Pass& pass);
+  bool run_shares(const Pass& pass, double* parts);
   void run_tiles(const Pass& pass, Range tiles, Stage& stage, Tile& tile);
   [[nodiscard]] int64_t padded_size() const { return round_up(size(), kMostLanes); }
   // The elements of a temporary that each tile has to itself.
@@ -153,6 +164,7 @@ class Block {
   std::array<Scratch, kMostOperands> temporaries_;
   std::vector<Scratch> arrays_;  // The per-row arrays, which the next block uses again.
   size_t arrays_used_ = 0;
+  Scratch parts_;    // The results of each share of a pass.
   Scratch rounded_;  // Results on their way to an output.
 };
 

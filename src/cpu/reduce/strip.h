@@ -36,9 +36,8 @@
 //     }
 //   }
 //
-// At a tile's edge, some lanes repeat those of the strip before, or are padding. Sums, maxima,
-// totals and open elements leave them out. A kernel only has to store the same in a lane when it
-// recurs.
+// At a tile's edge, some lanes repeat those of the strip before, or are padding. Sums, maxima and
+// totals leave them out. When a lane recurs, a kernel must store its result again or leave it open.
 HALFULP_BEGIN_SIMD
 
 // One operand's vectors in a strip. The branches on its dtype always go the same way.
@@ -186,9 +185,9 @@ class Strip {
   // Leaves the elements of some lanes, given as bits, to plain code.
   HWY_INLINE void leave_open(int64_t step, uint64_t lanes) const {
     if (HWY_LIKELY(lanes == 0)) return;
-    const uint64_t live = (uint64_t{1} << live_.end) - (uint64_t{1} << live_.begin);
+    const uint64_t real = (uint64_t{1} << live_.end) - 1;
     const int64_t index = tile_.first + element_ + step * (is_across_ ? 1 : kLanes);
-    tile_.open->add_lanes(row_, index, lanes & live, is_across_);
+    tile_.open->add_lanes(row_, index, lanes & real, is_across_);
   }
 
  private:

@@ -18,7 +18,7 @@ def astype(x, dtype):
 
 
 def takes_a_dtype(op):
-    return "dtype" in OPS[op].parameters()
+    return op in ("cast", "eye")
 
 
 @in_both_dtypes("op", list(OPS), quick_every=4)
@@ -26,6 +26,13 @@ def test_torch(op, dtype):
     kernel = from_torch(op)
     if not takes_a_dtype(op):
         kernel = through_float32(kernel, torch_convert)
+    if not OPS[op].has_float32_bound:
+        # An adapter that changed the meaning would get most ordinary results wrong.
+        report = check(op, kernel, dtype=dtype)
+        for outcome in filter(None, [report.forward, report.backward]):
+            assert outcome.cases > 5
+            assert outcome.ordinary_misrounded < 0.1
+        return
     # In any dtype, PyTorch's channels-last max_pool3d misplaces the index of an all -inf window.
     layout = "contiguous" if op == "max_pool3d" else None
     assert assert_correct(op, kernel, dtype=dtype, level="fp32", layout=layout).forward.cases > 5

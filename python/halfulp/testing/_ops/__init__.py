@@ -7,6 +7,7 @@ from .movers import Frame, MaskedSelect, Pad
 from .pointwise import POINTWISE
 from .pooling import POOLS
 from .products import PRODUCTS
+from .reductions import REDUCTIONS
 
 # The audit lists the ops in this order.
 OPS: dict[str, Op] = {
@@ -22,5 +23,6 @@ OPS: dict[str, Op] = {
         Eye(),
         Cast(),
         *PRODUCTS,
+        *REDUCTIONS,
     )
 }

@@ -94,6 +94,8 @@ class Op(ABC):
     rank: int | None = None
     # Whether each result is a sum over a count, so that a wrong divisor is a possible fault.
     is_average = False
+    # Whether the entry says how far a float32 kernel may err. If not, both levels are "rounded".
+    has_float32_bound = True
     # The framework's own function, as a path below its top module. None means that it has none.
     torch_name: str | None = None
     paddle_name: str | None = None

@@ -1,0 +1,36 @@
+#include "ops/reduce/simd.h"
+
+#include "ops/reduce/simd_gradients.h"
+#include "ops/reduce/simd_logsumexp.h"
+#include "ops/reduce/simd_running_sums.h"
+#include "ops/reduce/simd_sums.h"
+
+HALFULP_BEGIN_SIMD
+namespace reductions {
+
+constexpr ReduceKernels kKernels{
+    .sums = {sums<Terms::kValues>, sums<Terms::kMagnitudes>, sums<Terms::kSquares>},
+    .sum_and_largest = sum_and_largest,
+    .sum_and_negation = sum_and_negation,
+    .largest = maximum<true>,
+    .maximum = maximum<false>,
+    .shifted_sums = shifted_sums,
+    .digits = digits,
+    .count_magnitudes = count_magnitudes,
+    .exponentials = exponentials,
+    .centered = centered,
+    .signs = signs,
+    .shares = shares,
+    .running_sums = running_sums,
+    .scale = scale,
+    .spread = spread,
+    .prepare_centered = prepare_centered,
+    .logarithms = logarithms,
+    .prepare_shares = prepare_shares,
+};
+
+}  // namespace reductions
+
+const reduction::ReduceKernels& reduce_kernels(DType /*dtype*/) { return reductions::kKernels; }
+
+HALFULP_END_SIMD

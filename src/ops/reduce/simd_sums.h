@@ -1,0 +1,202 @@
+#pragma once
+
+#include <limits>
+
+#include "cpu/reduce/strip.h"
+#include "ops/reduce/simd.h"
+
+// The passes that add up a row's terms, and the arithmetic on bounds that follows them.
+HALFULP_BEGIN_SIMD
+namespace reductions {
+
+using namespace reduction;
+using reduce::Tile;
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+HWY_INLINE Doubles same(double value) { return hn::Set(kF64, value); }
+HWY_INLINE Doubles at(const double* values, int64_t row) { return hn::LoadU(kF64, values + row); }
+HWY_INLINE void put(Doubles x, double* values, int64_t row) { hn::StoreU(x, kF64, values + row); }
+HWY_INLINE auto is_finite(Doubles x) { return hn::Lt(hn::Abs(x), same(kInfinity)); }
+inline constexpr int64_t kDoubles = kLanes / 4;
+
+// Compared as integers, magnitudes have NaN on top, and raise no floating-point flag.
+HWY_INLINE FloatLanes larger_magnitude(const FloatLanes& largest, const FloatLanes& x) {
+  const auto larger_bits = [](Floats a, Floats b) HALFULP_INLINE {
+    return hn::BitCast(kF32, hn::Max(hn::BitCast(kI32, a), hn::BitCast(kI32, hn::Abs(b))));
+  };
+  return each(larger_bits, largest, x);
+}
+
+// Calls visit(step) on each of a strip's steps, and prefetches x meanwhile.
+template <class Visit>
+HWY_INLINE void for_each_step(const Strip& strip, const Stream& x, const Visit& visit) {
+  for (int64_t i = 0; i < strip.steps(); ++i) {
+    x.prefetch(i);
+    visit(i);
+  }
+}
+
+template <Terms kTerms>
+void sums(const Tile& tile) {
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    DoubleLanes sum = double_lanes(0);
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
+      if constexpr (kTerms == Terms::kMagnitudes) {
+        sum += to_doubles(absolute(x.floats(i)));
+      } else {
+        const DoubleLanes value = x.doubles(i);
+        sum = kTerms == Terms::kSquares ? multiply_add(value, value, sum) : sum + value;
+      }
+    });
+    strip.add(0, sum);
+  }
+}
+
+inline void sum_and_largest(const Tile& tile) {
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    DoubleLanes sum = double_lanes(0);
+    FloatLanes largest = float_lanes(0);
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
+      sum += x.doubles(i);
+      largest = larger_magnitude(largest, x.floats(i));
+    });
+    strip.add(0, sum);
+    strip.maximize(1, to_doubles(largest));
+  }
+}
+
+inline void sum_and_negation(const Tile& tile) {
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    DoubleLanes sum = double_lanes(0);
+    DoubleLanes negation = double_lanes(0);
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
+      const DoubleLanes value = x.doubles(i);
+      sum += value;
+      negation = negation - value;
+    });
+    strip.add(0, sum);
+    strip.add(1, negation);
+  }
+}
+
+template <bool kOfMagnitudes>
+void maximum(const Tile& tile) {
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    FloatLanes largest = float_lanes(0);
+    FloatLanes highest = float_lanes(-std::numeric_limits<float>::infinity());
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
+      const FloatLanes value = x.floats(i);
+      largest = larger_magnitude(largest, value);
+      if constexpr (!kOfMagnitudes) highest = larger(highest, value);
+    });
+    strip.maximize(0, to_doubles(kOfMagnitudes ? largest : highest));
+    strip.add(1, to_doubles(largest));
+  }
+}
+
+inline void shifted_sums(const Tile& tile, const double* shifts) {
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    const DoubleLanes shift = strip.per_row(shifts);
+    DoubleLanes sum = double_lanes(0);
+    DoubleLanes squares = double_lanes(0);
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
+      const DoubleLanes value = x.doubles(i) - shift;
+      sum += value;
+      squares = multiply_add(value, value, squares);
+    });
+    strip.add(0, sum);
+    strip.add(1, squares);
+  }
+}
+
+// Nothing here rounds: scaling by a power of two is exact, and so is taking a fractional part.
+inline void digits(const Tile& tile, Terms terms, double above, double unit) {
+  const auto whole = [](Doubles x) HALFULP_INLINE { return hn::Trunc(x); };
+  const DoubleLanes inverse = double_lanes(1 / above);
+  const DoubleLanes ratio = double_lanes(above / unit);
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    DoubleLanes sum = double_lanes(0);
+    DoubleLanes largest = double_lanes(0);
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
+      DoubleLanes term = x.doubles(i);
+      if (terms == Terms::kMagnitudes) term = absolute(term);
+      if (terms == Terms::kSquares) term = term * term;
+      term = term * inverse;
+      term = (term - each(whole, term)) * ratio;
+      const DoubleLanes digit = each(whole, term);
+      sum += digit;
+      largest = larger(largest, absolute(term - digit));
+    });
+    strip.add(0, sum);
+    strip.maximize(1, largest);
+  }
+}
+
+inline void count_magnitudes(const Tile& tile, const double* magnitudes) {
+  const auto is_equal = [](Floats x, Floats magnitude) HALFULP_INLINE {
+    return hn::IfThenElseZero(hn::Eq(hn::Abs(x), magnitude), hn::Set(kF32, 1));
+  };
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    const FloatLanes magnitude = to_floats(strip.per_row(magnitudes));
+    FloatLanes count = float_lanes(0);  // A strip has far fewer than 2^24 steps.
+    for (int64_t i = 0; i < strip.steps(); ++i) count += each(is_equal, x.floats(i), magnitude);
+    strip.add(0, to_doubles(count));
+  }
+}
+
+// While rounding upward, a lower bound is the negation of an upper bound on the negation.
+
+inline void scale(const Scaling& scaling, Bounds from, Bounds to, int64_t rows) {
+  const bool divides = scaling.divisor.lower != 1 || scaling.divisor.upper != 1;
+  for (int64_t row = 0; row < rows; row += kDoubles) {
+    Doubles upper = hn::Mul(at(from.upper, row), same(scaling.factor.upper));
+    Doubles negation = hn::Mul(hn::Neg(at(from.lower, row)), same(scaling.factor.lower));
+    if (divides) {
+      upper = hn::Div(upper, same(scaling.divisor.lower));
+      negation = hn::Div(negation, same(scaling.divisor.upper));
+    }
+    Doubles lower = hn::Neg(negation);
+    if (scaling.takes_root) {
+      // A root that was rounded up has too large a square, and is too large by less than 2^-52.
+      const Doubles root = hn::Sqrt(lower);
+      const Doubles below = hn::Neg(hn::Mul(root, same(0x1p-52 - 1)));
+      lower = hn::IfThenElse(hn::Gt(hn::Mul(root, root), lower), below, root);
+      upper = hn::Sqrt(upper);
+    }
+    put(lower, to.lower, row);
+    put(upper, to.upper, row);
+  }
+}
+
+// Equal bounds on a sum show that none of its terms was rounded. Otherwise each may be out by 2^-52
+// of itself, in either direction, and its square by twice that.
+inline void spread(double count, double slack, Bounds sums, Bounds squares, Bounds to,
+                   int64_t rows) {
+  for (int64_t row = 0; row < rows; row += kDoubles) {
+    const Doubles low = at(sums.lower, row);
+    const Doubles high = at(sums.upper, row);
+    const Doubles least = hn::Max(hn::Max(low, hn::Neg(high)), same(0));
+    const Doubles most = hn::Max(hn::Neg(low), high);
+    const Doubles first = hn::Mul(same(count), at(squares.upper, row));
+    const Doubles error =
+        hn::Mul(first, hn::IfThenElse(hn::Lt(low, high), same(slack + 0x1p-50), same(slack)));
+    const Doubles upper = hn::Add(hn::Add(first, hn::Mul(hn::Neg(least), least)), error);
+    const Doubles negation =
+        hn::Add(hn::Add(hn::Mul(same(-count), at(squares.lower, row)), hn::Mul(most, most)), error);
+    const auto is_number = is_finite(first);
+    put(hn::IfThenElse(is_number, hn::Max(hn::Neg(negation), same(0)), same(kNaN)), to.lower, row);
+    put(hn::IfThenElse(is_number, upper, same(kNaN)), to.upper, row);
+  }
+}
+
+}  // namespace reductions
+HALFULP_END_SIMD
