@@ -17,6 +17,7 @@ from ._ops.movement import *  # noqa: F403
 from ._ops.pointwise import *  # noqa: F403
 from ._ops.pool import *  # noqa: F403
 from ._ops.reduce import *  # noqa: F403
+from ._ops.resampling import *  # noqa: F403
 from ._runtime import cpu_target, cpu_targets
 
 __version__ = _native.VERSION
@@ -30,6 +31,7 @@ __all__ += _ops.movement.__all__
 __all__ += _ops.pointwise.__all__
 __all__ += _ops.pool.__all__
 __all__ += _ops.reduce.__all__
+__all__ += _ops.resampling.__all__
 
 
 def __getattr__(name: str) -> _ModuleType:

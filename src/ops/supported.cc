@@ -3,8 +3,10 @@
 #include "halfulp/runtime.h"
 #include "ops/cast/kernels.h"
 #include "ops/conv/kernels.h"
+#include "ops/dropout/kernels.h"
 #include "ops/eye/kernels.h"
 #include "ops/frame/kernels.h"
+#include "ops/interpolate/kernels.h"
 #include "ops/isclose/kernels.h"
 #include "ops/masked_select/kernels.h"
 #include "ops/matmul/kernels.h"
@@ -31,6 +33,9 @@ std::vector<SupportedKernel> supported_kernels() {
   list("max_pool_backward", kMaxPoolBackward);
   list("pad", kPad);
   list("pad_backward", kPadBackward);
+  list("interpolate", kInterpolate);
+  list("interpolate_backward", kInterpolateBackward);
+  for (const char* op : {"dropout", "dropout_backward"}) list(op, kDropout);
   list("frame", kFrame);
   list("frame_backward", kFrameBackward);
 #define HALFULP_LIST(name, Function) \

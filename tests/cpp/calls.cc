@@ -9,6 +9,7 @@
 #include "halfulp/halfulp.h"
 #include "product_calls.h"
 #include "reduce_calls.h"
+#include "resampling_calls.h"
 
 namespace halfulp::test {
 namespace {
@@ -325,6 +326,8 @@ const std::vector<Family> kFamilies{
     {"pad", pad_call, true},
     {"frame", frame_call, true},
     {"masked_select", select_call, true},
+    {.name = "interpolate", .try_call = interpolate_call, .has_float32_kernels = true},
+    {.name = "dropout", .try_call = dropout_call, .has_float32_kernels = true},
     {"lgamma", lgamma_call},
     {"cast", cast_call},
     {"isclose", isclose_call},

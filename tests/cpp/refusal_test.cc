@@ -48,6 +48,7 @@ PoolOptions windows() { return {.data_format = DataFormat::kNCL, .kernel_size = 
 PadOptions widths() { return {.pad = {1, 1}, .mode = PadMode::kReflect}; }
 constexpr FrameOptions kFrames{2, 1};
 ReduceOptions last_axis() { return {{-1}, true}; }
+InterpolateOptions stretching() { return {DataFormat::kNCL, InterpolateMode::kLinear, {4}}; }
 
 const Argument kReadX{"x", kInput, kHalf, kX};
 const Argument kTiedX{"x", kTiedInput, kHalf, kX};
@@ -112,6 +113,19 @@ const std::vector<Function> kFunctions{
      "frame",
      {dy({2, 3, 2, 1}), kDx},
      [](const Views& v) { frame_backward(v[0], kFrames, v[1]); }},
+    {"interpolate",
+     "interpolate",
+     {kReadX, result({2, 3, 4})},
+     [](const Views& v) { interpolate(v[0], stretching(), v[1]); }},
+    {"interpolate_backward",
+     "interpolate",
+     {dy({2, 3, 4}), kDx},
+     [](const Views& v) { interpolate_backward(v[0], stretching(), v[1]); }},
+    {"dropout", "dropout", {kReadX, result(kX)}, [](const Views& v) { dropout(v[0], {}, v[1]); }},
+    {"dropout_backward",
+     "dropout",
+     {dy(kX), kDx},
+     [](const Views& v) { dropout_backward(v[0], {}, v[1]); }},
     {"lgamma", "lgamma", {kReadX, result(kX)}, [](const Views& v) { lgamma(v[0], v[1]); }},
     {"lgamma_backward",
      "lgamma",
@@ -479,6 +493,20 @@ TEST(Refusal, OfAConvolutionThatCannotBe) {
   refuses("at least one output", weight, {.padding = {4}, .transposed = true});
   refuses("output_padding must be from 0 to 1", weight,
           {.stride = {2}, .transposed = true, .output_padding = {2}});
+}
+
+TEST(Refusal, OfAResamplingThatCannotBe) {
+  const auto refuses = [](const char* part, const InterpolateOptions& options) {
+    expect_refusal("interpolate", part, [&] { interpolate_shape(kX, options); });
+  };
+  refuses("either size or scale_factor", {});
+  refuses("mode is not valid", {.mode = static_cast<InterpolateMode>(kBadEnum), .size = {2}});
+  refuses("bicubic needs 2 spatial axes", {DataFormat::kNCL, InterpolateMode::kBicubic, {2}});
+  refuses("scale_factor must hold one value", {.scale_factor = {2, 2, 2}});
+  refuses("must not reach past", {.size = {8}, .scale_factor = {0x1p-52}});
+  refuses("size of the result", {.size = {int64_t{1} << 40}});
+  expect_refusal("dropout", "p must be from 0 to 1",
+                 [] { dropout(Array(kHalf, kX), {.p = -0.5}, Array(kHalf, kX)); });
 }
 
 TEST(Refusal, TellsAWrongTypeFromAWrongValue) {

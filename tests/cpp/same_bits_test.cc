@@ -30,6 +30,7 @@ const std::map<std::string_view, uint64_t> kHashes{
     {"conv", 0x670AAFC7FE906AE8},          {"conv_transpose", 0x769CA6D00D563152},
     {"sum", 0x624A54A3920BC7E7},           {"moment", 0xB96053037E7F6ED},
     {"logsumexp", 0xAE5AFA8FBF445ECC},     {"cumsum", 0xCEF96FD8BFCE95F},
+    {"interpolate", 0x6C1075B5E9E23A59},   {"dropout", 0xAF4F181876757007},
 };
 
 // FNV-1a.

@@ -56,6 +56,7 @@ def is_read(op, args, name):
 def outcome(op, args):
     """The result, or an error of the kind that the manual promises."""
     signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CALL)  # Its signal ends the process.
+    np.random.seed(0)  # A random op without a key draws one, and so does its oracle.
     try:
         return attrgetter(op)(halfulp)(**args)
     except (TypeError, ValueError, MemoryError) as error:
@@ -67,6 +68,7 @@ def outcome(op, args):
 
 
 def assert_right(result, op, args):
+    np.random.seed(0)
     assert_same_bits(result, attrgetter(op)(oracle)(**args))
 
 

@@ -33,6 +33,7 @@ REPLACED = [
     *reduce.__all__,
     "pad",
     "frame",
+    "interpolate",
     "masked_select",
     "isclose",
     "allclose",

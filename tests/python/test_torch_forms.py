@@ -38,6 +38,17 @@ for _rank, _shape in [(1, IMAGE[1:]), (2, IMAGE), (3, VIDEO)]:
             ([2, 3] * _rank,),
             lambda x, widths=[2, 3] * _rank, mode=_mode: halfulp.pad(x, widths, mode),
         )
+    for _name, _mode, _flags in [
+        (f"upsample_nearest{_rank}d", "nearest", ()),
+        (f"_upsample_nearest_exact{_rank}d", "nearest-exact", ()),
+        (f"upsample_{['', 'bi', 'tri'][_rank - 1]}linear{_rank}d", "linear", (False,)),
+        *[("upsample_bicubic2d", "bicubic", (False,))] * (_rank == 2),
+    ]:
+        FORMS[_name] = (
+            _shape,
+            ([5] * _rank, *_flags),
+            lambda x, mode=_mode: halfulp.interpolate(x, 5, mode=mode),
+        )
     for _name, _op, _options in [
         ("_adaptive_avg_pool{}d", "adaptive_avg_pool{}d", {}),
         ("adaptive_avg_pool{}d", "adaptive_avg_pool{}d", {}),

@@ -18,6 +18,7 @@ NAMES = [
     *pointwise.__all__,
     *[
         "nn.functional.pad",
+        "nn.functional.interpolate",
         "constant_pad_nd",
         "unfold",
         "masked_select",

@@ -308,9 +308,15 @@ void hook(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* stack) 
   pass_on(hooked, kPlace, keys, stack);
 }
 
+bool is_random(const c10::OperatorHandle& handle) {
+  return handle.hasTag(at::Tag::nondeterministic_seeded);
+}
+
 // `torch.func` splits a few ops before anything else sees them. This lets them through whole, by
 // the generic kernel that halfulp's own ops have at this key, so that they reach the other hooks.
 void keep_whole(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
+  // A random op draws here, where `vmap` sees the draw even if it maps none of the op's tensors.
+  if (is_random(handle)) return hook<kTransform>(handle, keys, stack);
   const Hooked& hooked = *hooked_ops.at(&handle.schema());
   if (!is_on(hooked) || is_passing_on || !takes_dtype(hooked, dtype_of_call(hooked, *stack))) {
     return pass_on(hooked, kTransform, keys, stack);
@@ -342,6 +348,9 @@ std::vector<Place> places_for(const Hooked& hooked) {
   places.insert(places.end(), {kPython, kBackend});
   // vmap's own rules would add a bias in a second step.
   if (differentiable > 1) places.push_back(kVmap);
+  if (is_random(hooked.handle) && hooked.handle.hasKernelForDispatchKey(kKeys[kTransform])) {
+    places.push_back(kTransform);
+  }
   return places;
 }
 

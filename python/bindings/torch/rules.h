@@ -68,6 +68,7 @@ Rules matmul_rules();
 Rules movement_rules();
 Rules pool_rules();
 Rules reduction_rules();
+Rules resampling_rules();
 
 // The families share the rest.
 

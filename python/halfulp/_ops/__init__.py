@@ -2,7 +2,7 @@
 
 from .._declaration import OPS
 from .._public import GRADIENTS
-from . import compare, conv, convert, matmul, movement, pointwise, pool, reduce
+from . import compare, conv, convert, matmul, movement, pointwise, pool, reduce, resampling
 
 __all__ = [
     "GRADIENTS",
@@ -15,4 +15,5 @@ __all__ = [
     "pointwise",
     "pool",
     "reduce",
+    "resampling",
 ]

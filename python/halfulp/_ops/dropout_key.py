@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._arguments import Array, integer
 from .._backends import backend_for, backend_of
 
@@ -14,6 +16,6 @@ def dropout_key(op: str, key: Any, like: Array, name: str = "x") -> Array:
     backend = backend_of(op, name, like)
     if key is None:
         return backend.random_key(like)
-    if backend_for(type(key)) is backend:
+    if backend_for(type(key)) is backend and not isinstance(key, np.generic):
         return key
     return backend.key(integer(op, "key", key), like)

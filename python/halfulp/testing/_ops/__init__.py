@@ -8,6 +8,7 @@ from .pointwise import POINTWISE
 from .pooling import POOLS
 from .products import PRODUCTS
 from .reductions import REDUCTIONS
+from .resampling import Dropout, Interpolate
 
 # The audit lists the ops in this order.
 OPS: dict[str, Op] = {
@@ -16,6 +17,8 @@ OPS: dict[str, Op] = {
         *POOLS,
         Pad(),
         Frame(),
+        Interpolate(),
+        Dropout(),
         *POINTWISE,
         MaskedSelect(),
         IsClose(),

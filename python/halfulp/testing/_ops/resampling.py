@@ -1,0 +1,104 @@
+"""The entries of `interpolate` and `dropout`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from .._case import Case, is_channels_last
+from .._expectation import Expectation, Expected
+from .._oracle.formats import Array, Format
+from .._oracle.resampling import dropout, dropout_grad, interpolate, interpolate_grad
+from .._values import FOR_ELEMENTS, FOR_LONG_SUMS, FOR_VARIATIONS
+from .base import Arguments, Call, Function, Op, Setup, Typical, offered
+
+# Frameworks differ on an infinity under a weight of zero, so the weighted modes get finite values.
+_FINITE = ("ordinary", "ones", "wide", "ties", "cancelling", "huge", "tiny")
+
+
+class Interpolate(Op):
+    torch_name = paddle_name = "nn.functional.interpolate"
+
+    def __init__(self) -> None:
+        super().__init__("interpolate", interpolate, interpolate_grad)
+        self.modes = {"mode": ["nearest", "nearest-exact", "bilinear", "bicubic"]}
+
+    def setups(self, fmt: Format, rng: Generator, backward: bool) -> Iterator[Setup]:
+        yield Setup((2, 3, 5, 7), {"scale_factor": 2.0})
+        yield Setup((1, 2, 9, 6), {"size": [4, 13], "mode": "nearest-exact"}, FOR_VARIATIONS)
+        yield Setup((2, 3, 6, 7), {"scale_factor": 2.0, "mode": "bilinear"}, _FINITE)
+        yield Setup((1, 2, 6, 7), {"size": [11, 9], "mode": "bicubic"}, _FINITE)
+        variations: list[tuple[tuple[int, ...], Arguments]] = [
+            ((2, 3, 37), {"scale_factor": 0.8, "mode": "linear"}),
+            ((1, 2, 20), {"size": 33, "mode": "linear", "align_corners": True}),
+            ((1, 9, 7, 5), {"scale_factor": 1.7, "mode": "bilinear", "data_format": "NHWC"}),
+            ((1, 2, 21, 26), {"size": [4, 5], "mode": "bilinear"}),
+            ((1, 3, 5, 4), {"size": [9, 6], "mode": "bicubic", "align_corners": True}),
+            ((1, 2, 3, 4, 5), {"scale_factor": [2.0, 1.5, 3.0], "mode": "trilinear"}),
+        ]
+        for shape, args in variations:
+            yield Setup(shape, args, ("ordinary", "cancelling"))
+        # Each pixel's gradient is then a long sum, as after global pooling.
+        for mode in ("nearest", "bilinear", "bicubic") if backward else ():
+            yield Setup((1, 1, 1, 2), {"size": [48, 100], "mode": mode}, FOR_LONG_SUMS)
+
+    def expect_gradients(self, grad_out: Array, case: Case) -> Expected:
+        dx = self.call_gradient(self.exact_grad, grad_out, case.inputs, case.args)
+        return [Expectation(dx, is_sum=True)]
+
+    def in_torch(self, fn: Function, call: Call) -> Function:
+        names = ("size", "scale_factor", "mode", "align_corners", "recompute_scale_factor")
+        resize = partial(fn, **{name: getattr(call, name) for name in names})
+        if is_channels_last(vars(call)):
+            return lambda x: resize(x.movedim(-1, 1)).movedim(1, -1)
+        return resize
+
+    def in_paddle(self, fn: Function, call: Call) -> Any:
+        # Paddle has no exact nearest mode, and makes a scale into the ratio of the lengths.
+        offered(call.mode != "nearest-exact", "nearest-exact")
+        scales = np.ravel(call.scale_factor or 1)
+        offered(np.all(scales == np.floor(scales)), "a fractional scale_factor")
+        spatial = "DHW"[5 - call.x.ndim :]
+        return fn(
+            call.x,
+            size=call.size and np.broadcast_to(call.size, len(spatial)).tolist(),
+            scale_factor=call.scale_factor,
+            mode=call.mode,
+            align_corners=bool(call.align_corners),
+            data_format=f"N{spatial}C" if is_channels_last(vars(call)) else f"NC{spatial}",
+        )
+
+    def typical_calls(self, x: Array) -> list[Typical]:
+        return [Typical("interpolate", {"x": x, "scale_factor": (2.0, 1.5), "mode": "bilinear"})]
+
+    def small_calls(self, normal: Callable[..., Array]) -> list[Arguments]:
+        by_size = {"size": [3, 4], "mode": "bicubic", "align_corners": False, "antialias": False}
+        by_scale = {"scale_factor": 1.5, "recompute_scale_factor": False, "data_format": "NLC"}
+        return [{"x": normal(1, 2, 2, 3), **by_size}, {"x": normal(2, 3, 2), **by_scale}]
+
+
+class Dropout(Op):
+    """No framework has this mask, so none has a function to audit."""
+
+    def __init__(self) -> None:
+        super().__init__("dropout", dropout, dropout_grad)
+
+    def setups(self, fmt: Format, rng: Generator, backward: bool) -> Iterator[Setup]:
+        # At 0.2, many results lie just beside a tie.
+        for p, shared in [(0.2, ()), (0.5, ()), (0.1, (2, 3))]:
+            args = {"p": p, "shared_axes": shared, "key": int(rng.integers(2**63))}
+            yield Setup((3, 4, 5, 7), args, FOR_ELEMENTS)
+
+    def allows(self, case: Case) -> bool:
+        return "key" in case.args and case.inputs[0].ndim > max(case.args.get("shared_axes", [0]))
+
+    def expect_gradients(self, grad_out: Array, case: Case) -> Expected:
+        return [Expectation(self.call_gradient(self.exact_grad, grad_out, case.inputs, case.args))]
+
+    def typical_calls(self, x: Array) -> list[Typical]:
+        return [Typical("dropout", {"x": x, "p": 0.2, "key": 7}, for_drop_in=False)]
+
+    def small_calls(self, normal: Callable[..., Array]) -> list[Arguments]:
+        return [{"x": normal(2, 3, 5), "p": 0.25, "training": True, "shared_axes": [1], "key": 7}]
