@@ -11,6 +11,7 @@
 #include "halfulp/interpolate.h"
 #include "halfulp/isclose.h"
 #include "halfulp/lgamma.h"
+#include "halfulp/loss.h"
 #include "halfulp/masked_select.h"
 #include "halfulp/matmul.h"
 #include "halfulp/pad.h"
@@ -18,3 +19,4 @@
 #include "halfulp/pool.h"
 #include "halfulp/reduce.h"
 #include "halfulp/runtime.h"
+#include "halfulp/softmax.h"

@@ -10,7 +10,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
+from ._arguments import DTYPES
 from ._backends import backend_for, common_backend, present, run
+from ._backends.base import Backend
 from ._backends.wiring import mask_of, roles_of
 from ._declaration import Op, as_tuple, layouts_of
 
@@ -135,6 +137,12 @@ def _refuse_pytorch_names(describe: Callable[..., Any], given: Mapping[str, Any]
             raise TypeError(message) from None
 
 
+def _is_index(op: Op, backend: Backend, name: str, values: Mapping[str, Any]) -> bool:
+    """An array such as a loss's target may hold either integers or numbers that have a gradient."""
+    is_floating = backend.dtypes[values[name].dtype] <= DTYPES["float64"]
+    return op.mixes_dtypes and name != op.arrays[0] and not is_floating
+
+
 def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> Any:
     """Returns the gradient of the op's one differentiable array, or a tuple of all of them."""
     grad_out, arrays, saved = given
@@ -151,7 +159,9 @@ def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> A
     values |= {f"grad_{result}": dy for result, dy in dys.items()}
     found: dict[str, Any] = {}
     for gradient in op.gradients:
-        wanted = [array for array in gradient.of if array in names]
+        wanted = [
+            it for it in gradient.of if it in names and not _is_index(op, backend, it, values)
+        ]
         values["wanted"] = mask_of(gradient.of, wanted)
         values |= layouts_of(backend, gradient, values)
         if wanted:

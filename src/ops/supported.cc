@@ -14,6 +14,7 @@
 #include "ops/pointwise/kernels.h"
 #include "ops/pool/kernels.h"
 #include "ops/reduce/kernels.h"
+#include "ops/softmax/kernels.h"
 
 namespace halfulp {
 
@@ -54,6 +55,15 @@ std::vector<SupportedKernel> supported_kernels() {
   for (const char* op : {"sum_backward", "mean_backward", "var_backward", "std_backward",
                          "vector_norm_backward", "logsumexp_backward", "cumsum_backward"}) {
     list(op, kReduceBackward);
+  }
+  for (const char* op : {"softmax", "softmax_backward", "log_softmax", "log_softmax_backward",
+                         "cross_entropy", "cross_entropy_backward_x",
+                         "cross_entropy_backward_target", "cross_entropy_backward_weight",
+                         "nll_loss", "nll_loss_backward_x", "nll_loss_backward_weight"}) {
+    list(op, kScores);
+  }
+  for (const char* op : {"mse_loss", "mse_loss_backward_x", "mse_loss_backward_target"}) {
+    list(op, kSquaredError);
   }
   for (const char* op : {"matmul", "matmul_backward_a", "matmul_backward_b", "linear",
                          "linear_backward_x", "linear_backward_weight", "linear_backward_bias",

@@ -10,6 +10,7 @@
 #include "product_calls.h"
 #include "reduce_calls.h"
 #include "resampling_calls.h"
+#include "softmax_calls.h"
 
 namespace halfulp::test {
 namespace {
@@ -341,6 +342,9 @@ const std::vector<Family> kFamilies{
     {.name = "moment", .try_call = moment_call, .has_float32_kernels = true},
     {.name = "logsumexp", .try_call = logsumexp_call, .has_float32_kernels = true},
     {.name = "cumsum", .try_call = cumsum_call, .has_float32_kernels = true},
+    {.name = "softmax", .try_call = softmax_call, .has_float32_kernels = true},
+    {.name = "class_loss", .try_call = class_loss_call, .has_float32_kernels = true},
+    {.name = "mse_loss", .try_call = mse_loss_call, .has_float32_kernels = true},
 };
 
 }  // namespace halfulp::test

@@ -70,6 +70,12 @@ const Dims kFilters{4, 3, 2};
 const Dims kFiltered{2, 4, 1};
 ConvOptions filtering() { return {.data_format = DataFormat::kNCL}; }
 
+const Dims kRows{2, 2};
+const Argument kSoft = tied("target", kX);
+const Argument kClasses{"target", kInput, DType::kInt16, kRows};
+const Argument kClassWeights = tied("weight", {3});
+constexpr LossOptions kEachRow{.reduction = LossReduction::kNone};
+
 const std::vector<Function> kFunctions{
     {"avg_pool",
      "avg_pool1d",
@@ -216,6 +222,61 @@ const std::vector<Function> kFunctions{
      "cumsum",
      {dy(kX), kDx},
      [](const Views& v) { cumsum_backward(v[0], 1, v[1]); }},
+    {"softmax", "softmax", {kReadX, result(kX)}, [](const Views& v) { softmax(v[0], 1, v[1]); }},
+    {"softmax_backward",
+     "softmax",
+     {dy(kX), kReadX, result(kX)},
+     [](const Views& v) { softmax_backward(v[0], v[1], 1, v[2]); }},
+    {"log_softmax",
+     "log_softmax",
+     {kReadX, result(kX)},
+     [](const Views& v) { log_softmax(v[0], 1, v[1]); }},
+    {"log_softmax_backward",
+     "log_softmax",
+     {dy(kX), kReadX, result(kX)},
+     [](const Views& v) { log_softmax_backward(v[0], v[1], 1, v[2]); }},
+    {"cross_entropy",
+     "cross_entropy",
+     {kReadX, kSoft, kClassWeights, result(kRows)},
+     [](const Views& v) { cross_entropy(v[0], v[1], v[2], kEachRow, v[3]); }},
+    {"cross_entropy_backward_x",
+     "cross_entropy",
+     {dy(kRows), kReadX, kSoft, kClassWeights, result(kX)},
+     [](const Views& v) { cross_entropy_backward_x(v[0], v[1], v[2], v[3], kEachRow, v[4]); }},
+    {"cross_entropy_backward_target",
+     "cross_entropy",
+     {dy(kRows), kReadX, kSoft, kClassWeights, result(kX)},
+     [](const Views& v) { cross_entropy_backward_target(v[0], v[1], v[2], v[3], kEachRow, v[4]); }},
+    {"cross_entropy_backward_weight",
+     "cross_entropy",
+     {dy(kRows), kReadX, kSoft, kClassWeights, result({3})},
+     [](const Views& v) { cross_entropy_backward_weight(v[0], v[1], v[2], v[3], kEachRow, v[4]); }},
+    {"nll_loss",
+     "nll_loss",
+     {kReadX, kClasses, kClassWeights, result(kRows)},
+     [](const Views& v) { nll_loss(v[0], v[1], v[2], kEachRow, v[3]); }},
+    {"nll_loss_backward_x",
+     "nll_loss",
+     {dy(kRows), kClasses, kClassWeights, kDx},
+     [](const Views& v) { nll_loss_backward_x(v[0], v[1], v[2], kEachRow, v[3]); }},
+    {"nll_loss_backward_weight",
+     "nll_loss",
+     {dy(kRows), kReadX, kClasses, kClassWeights, result({3})},
+     [](const Views& v) { nll_loss_backward_weight(v[0], v[1], v[2], v[3], kEachRow, v[4]); }},
+    {"mse_loss",
+     "mse_loss",
+     {kReadX, kSoft, result(kX)},
+     [](const Views& v) { mse_loss(v[0], v[1], LossReduction::kNone, v[2]); }},
+    {"mse_loss_backward_x",
+     "mse_loss",
+     {dy(kX), kReadX, kSoft, result(kX)},
+     [](const Views& v) { mse_loss_backward_x(v[0], v[1], v[2], LossReduction::kNone, v[3]); }},
+    {"mse_loss_backward_target",
+     "mse_loss",
+     {dy(kX), kReadX, kSoft, result(kX)},
+     [](const Views& v) {
+       mse_loss_backward_target(v[0], v[1], v[2], LossReduction::kNone, v[3]);
+     }},
     {"matmul",
      "matmul",
      {leading("a", kLeft), tied("b", kRight), result(kProduct)},
@@ -441,6 +502,23 @@ TEST(Refusal, OfAxesAndOrdersThatNoReductionHas) {
   expect_refusal("cumsum", "axis must be from -1 to 0, got -2", [&] { cumsum(y, -2, x); });
   expect_refusal("vector_norm", "1, 2 or infinity, got 3", [&] { vector_norm(x, {}, 3, y); });
   expect_refusal("vector_norm", "not empty", [] { vector_norm_shape({2, 0}, {{1}}, HUGE_VAL); });
+}
+
+TEST(Refusal, OfALossThatCannotBe) {
+  const Array x(kHalf, {2, 3});
+  const Array classes(DType::kInt8, {2}, std::vector<int8_t>{0, 3});
+  const Array y(kHalf, {});
+  y.freeze();
+  EXPECT_THROW(cross_entropy(x, classes, {}, {}, y), IndexError);
+  expect_refusal("nll_loss", "the class 3, but x has 3", [&] { nll_loss(x, classes, {}, {}, y); });
+  expect_refusal("nll_loss", "label_smoothing must be 0",
+                 [&] { nll_loss(x, classes, {}, {.label_smoothing = 0.5}, y); });
+  expect_refusal("cross_entropy", "int8 has no gradient",
+                 [&] { cross_entropy_backward_target(y, x, classes, {}, {}, x); });
+  expect_refusal("mse_loss", "reduction",
+                 [&] { mse_loss(x, x, static_cast<LossReduction>(kBadEnum), y); });
+  expect_refusal("softmax", "masked_rows",
+                 [&] { softmax(x, 0, y, static_cast<MaskedRows>(kBadEnum)); });
 }
 
 TEST(Refusal, OfFactorsThatDoNotMatchNamesBoth) {

@@ -31,6 +31,8 @@ const std::map<std::string_view, uint64_t> kHashes{
     {"sum", 0x624A54A3920BC7E7},           {"moment", 0xB96053037E7F6ED},
     {"logsumexp", 0xAE5AFA8FBF445ECC},     {"cumsum", 0xCEF96FD8BFCE95F},
     {"interpolate", 0x6C1075B5E9E23A59},   {"dropout", 0xAF4F181876757007},
+    {"softmax", 0x5E4BE0AA30E4024A},       {"class_loss", 0xC8A86A4D2E9E5321},
+    {"mse_loss", 0xDC863589628DE797},
 };
 
 // FNV-1a.

@@ -16,7 +16,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from halfulp._ops import pointwise, reduce
+from halfulp._ops import losses, pointwise, reduce, softmax
 from halfulp.testing import assert_correct, from_torch
 from halfulp.torch import counts, disable, enable, enabled
 from torch_calls import random_call
@@ -31,6 +31,8 @@ REPLACED = [
     *POOLS,
     *pointwise.__all__,
     *reduce.__all__,
+    *softmax.__all__,
+    *losses.__all__,
     "pad",
     "frame",
     "interpolate",

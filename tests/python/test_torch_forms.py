@@ -29,6 +29,9 @@ FORMS = {
     "cumsum": (IMAGE, (1,), lambda x: halfulp.cumsum(x, 1)),
     "linalg_vector_norm": (IMAGE, (), halfulp.vector_norm),
     "mean": (IMAGE, ([1],), lambda x: halfulp.mean(x, 1)),
+    "_softmax": (IMAGE, (1, False), lambda x: halfulp.softmax(x, 1)),
+    "_log_softmax": (IMAGE, (1, False), lambda x: halfulp.log_softmax(x, 1)),
+    "mse_loss": (IMAGE, (sample(IMAGE, 1),), lambda x: halfulp.mse_loss(x, sample(IMAGE, 1))),
     **{name: (IMAGE, (), getattr(halfulp, name)) for name in pointwise.__all__},
 }
 for _rank, _shape in [(1, IMAGE[1:]), (2, IMAGE), (3, VIDEO)]:
@@ -82,6 +85,7 @@ def test_each_op_with_an_out_form_is_listed_here():
     ops = [op for op in OPS.values() if not op.is_reproducible_only]  # They have their own file.
     names = {it.name for op in ops for it in op.replaces if "." not in it.name}
     with_out = {name for name in names if "out" in getattr(aten, name).overloads()}
+    with_out -= {"_masked_softmax", "nll_loss", "nll_loss2d"}  # See test_torch_softmax.py.
     assert not with_out - set(FORMS), "add it to FORMS"
 
 

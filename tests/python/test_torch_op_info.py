@@ -28,6 +28,8 @@ NAMES = [
     ],
     *["sum", "sum_to_size", "mean", "var", "std", "var_mean", "std_mean", "logsumexp", "cumsum"],
     *["norm", "linalg.vector_norm"],
+    *["softmax", "log_softmax"],
+    *(f"nn.functional.{name}" for name in ("cross_entropy", "nll_loss", "mse_loss")),
 ]
 
 

@@ -17,6 +17,7 @@ Kernels pool_kernels();
 Kernels product_kernels();
 Kernels reduction_kernels();
 Kernels resampling_kernels();
+Kernels softmax_kernels();
 
 // Stands for None in output_size, since PyTorch's schemas have no list of optional integers.
 inline constexpr int64_t kKeepLength = INT64_MIN;

@@ -8,8 +8,9 @@
 namespace halfulp::bindings::pytorch {
 
 Rule rule_named(std::string_view name) {
-  for (const Rules& family : {conv_rules(), elementwise_rules(), matmul_rules(), movement_rules(),
-                              pool_rules(), reduction_rules(), resampling_rules()}) {
+  for (const Rules& family :
+       {conv_rules(), elementwise_rules(), matmul_rules(), movement_rules(), pool_rules(),
+        reduction_rules(), resampling_rules(), softmax_rules()}) {
     if (const auto found = family.find(name); found != family.end()) return found->second;
   }
   TORCH_CHECK(false, "halfulp: the drop-in has no rule named ", name);

@@ -69,6 +69,7 @@ Rules movement_rules();
 Rules pool_rules();
 Rules reduction_rules();
 Rules resampling_rules();
+Rules softmax_rules();
 
 // The families share the rest.
 

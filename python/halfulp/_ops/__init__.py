@@ -2,7 +2,19 @@
 
 from .._declaration import OPS
 from .._public import GRADIENTS
-from . import compare, conv, convert, matmul, movement, pointwise, pool, reduce, resampling
+from . import (
+    compare,
+    conv,
+    convert,
+    losses,
+    matmul,
+    movement,
+    pointwise,
+    pool,
+    reduce,
+    resampling,
+    softmax,
+)
 
 __all__ = [
     "GRADIENTS",
@@ -10,10 +22,12 @@ __all__ = [
     "compare",
     "conv",
     "convert",
+    "losses",
     "matmul",
     "movement",
     "pointwise",
     "pool",
     "reduce",
     "resampling",
+    "softmax",
 ]

@@ -1,5 +1,6 @@
 """Rules about axes that several families share."""
 
+import itertools
 from typing import Any
 
 from .._declaration import Call, Shape, as_tuple
@@ -9,6 +10,19 @@ def spatial_axes(rank: int, data_format: int) -> range:
     """The spatial axes of an array of this rank. `data_format` is its number in C++."""
     count, is_channels_last = data_format // 2 + 1, data_format % 2
     return range(rank - count - is_channels_last, rank - is_channels_last)
+
+
+def _broadcast_length(first: Any, second: Any) -> Any:
+    """A plain number settles it without a comparison, which would put a guard on a symbol."""
+    if type(second) is int:
+        return first if second == 1 else second
+    return second if first == 1 else first
+
+
+def broadcast_shape(first: Shape, second: Shape) -> list[Any]:
+    """The common shape of two that the kernel has found to broadcast."""
+    pairs = itertools.zip_longest(first[::-1], second[::-1], fillvalue=1)
+    return [_broadcast_length(*pair) for pair in pairs][::-1]
 
 
 def widened(shape: Shape, rank: int) -> list[Any]:

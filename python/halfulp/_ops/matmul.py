@@ -1,6 +1,5 @@
 """`matmul`, `linear` and `addmm`."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,22 +7,14 @@ from .._arguments import Array, real
 from .._declaration import Aten, Call, Gradient, Op, Shape
 from .._derivatives import bilinear, bilinear_curvature
 from .._public import Request, differentiable
-from .axes import widened
+from .axes import broadcast_shape, widened
 
 __all__ = ["addmm", "linear", "matmul"]
 
 
-def _broadcast_length(first: Any, second: Any) -> Any:
-    """A plain number settles it without a comparison, which would put a guard on a symbol."""
-    if type(second) is int:
-        return first if second == 1 else second
-    return second if first == 1 else first
-
-
 def _product_shape(call: Call) -> list[Shape]:
     a, b = call.a.shape, call.b.shape
-    pairs = itertools.zip_longest(a[:-2][::-1], b[:-2][::-1], fillvalue=1)
-    batch = [_broadcast_length(*pair) for pair in pairs][::-1]
+    batch = broadcast_shape(a[:-2], b[:-2])
     return [[*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]]
 
 

@@ -274,7 +274,7 @@ def test_snippet_of_a_failure_too_large_to_list_repeats_it():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"op": "softmax"}, ValueError, "Reference.*avg_pool2d.*softmax"),
+        ({"op": "fft"}, ValueError, "Reference.*avg_pool2d.*fft"),
         ({"fn": None}, TypeError, "fn must be callable"),
         ({"dtype": "float32"}, ValueError, "dtype must be one of float16, bfloat16"),
         ({"level": "exact"}, ValueError, "level must be one of rounded, fp32"),

@@ -9,6 +9,7 @@ from .pooling import POOLS
 from .products import PRODUCTS
 from .reductions import REDUCTIONS
 from .resampling import Dropout, Interpolate
+from .softmax import SOFTMAX
 
 # The audit lists the ops in this order.
 OPS: dict[str, Op] = {
@@ -27,5 +28,6 @@ OPS: dict[str, Op] = {
         Cast(),
         *PRODUCTS,
         *REDUCTIONS,
+        *SOFTMAX,
     )
 }

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "cpu/reduce/rows.h"
+#include "cpu/target.h"
+#include "numeric/ball.h"
+#include "ops/softmax/job.h"
+
+namespace halfulp::cpu {
+
+namespace scores {
+
+// 2^(j / kSize) = high[j] + low[j], to 2^-78. Each high part has at most 26 bits.
+struct PowersOfTwo {
+  static constexpr int kBits = 8;
+  static constexpr int kSize = 1 << kBits;
+
+  std::array<double, kSize> high;
+  std::array<double, kSize> low;
+};
+
+const PowersOfTwo& powers_of_two();
+
+// What the vector passes over all the blocks of a job share.
+struct Work {
+  const Job& job;
+  const reduce::Rows& rows;
+  double divisor;
+  double divisor_error;  // Relative. It is zero only if the divisor is exact and has few bits.
+};
+
+// A sum of losses, as whole + small, which is right to within the doubt. In a saturated row,
+// `whole` may be a tie that only the sign of `small` decides.
+struct LossSum {
+  Expansion whole;
+  Ball small;
+};
+
+}  // namespace scores
+
+// Each of these works through one block, and leaves nothing in it open.
+struct ScoreKernels {
+  // For the formulas that have a result for each element.
+  void (*elements)(const scores::Work& work, reduce::Block& block);
+  // Writes each row's loss if there is no reduction, and otherwise adds it to the sum.
+  void (*losses)(const scores::Work& work, reduce::Block& block, scores::LossSum& sum);
+  // Adds g log p to kSums, and its magnitude to kSizes. Returns a bound on each term's relative
+  // error, which is infinite if a row needs plain code.
+  double (*class_terms)(const scores::Work& work, reduce::Block& block);
+  void (*squared_error)(const scores::SquaredError& problem, const reduce::Rows& rows,
+                        reduce::Block& block, bool is_summed);
+};
+
+HALFULP_SIMD_TABLE_FOR(kBestCommonTarget, DType::kFloat32, ScoreKernels, score_kernels)
+
+}  // namespace halfulp::cpu

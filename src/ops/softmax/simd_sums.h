@@ -1,0 +1,317 @@
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/simd/functions.h"
+#include "cpu/simd/quick_exp.h"
+#include "ops/softmax/simd_factors.h"
+
+// The passes that find the sums of a block's rows, in doubles.
+//
+// An element more than kQuickExpRange below its top counts as absent. For factors whose sum is
+// below 2^160, that moves no result by as much as 2^-670, which the rule for near ties absorbs.
+HALFULP_BEGIN_SIMD
+namespace scores {
+
+// The bits of an exponential, for results in a half dtype and in float32.
+inline constexpr int kCoarseBits = 38;
+inline constexpr int kFineBits = 45;
+// A larger block takes its exponentials twice, rather than keep more of them than a cache holds.
+inline constexpr int64_t kMostKeptExps = 1 << 17;
+
+// Makes the compiler load a rare branch's operands again, rather than hold them in registers.
+HWY_INLINE int64_t unknown(int64_t step) {
+  asm("" : "+r"(step));
+  return step;
+}
+
+HWY_INLINE bool any_equal(const FloatLanes& a, const FloatLanes& b) {
+  return !hn::AllFalse(kF32, hn::Or(hn::Eq(a[0], b[0]), hn::Eq(a[1], b[1])));
+}
+
+// The values in the lanes where x is the top, and in the others.
+HWY_INLINE DoubleLanes at_tops(const DoubleLanes& values, const DoubleLanes& x,
+                               const DoubleLanes& top) {
+  return each([](Doubles v, Doubles a, Doubles b)
+                  HALFULP_INLINE { return hn::IfThenElseZero(hn::Eq(a, b), v); },
+              values, x, top);
+}
+HWY_INLINE DoubleLanes off_tops(const DoubleLanes& values, const DoubleLanes& x,
+                                const DoubleLanes& top) {
+  return each([](Doubles v, Doubles a, Doubles b)
+                  HALFULP_INLINE { return hn::IfThenZeroElse(hn::Eq(a, b), v); },
+              values, x, top);
+}
+
+// ties g - center, of which the product is exact.
+HWY_INLINE DoubleLanes centered(const DoubleLanes& g, const DoubleLanes& ties,
+                                const DoubleLanes& center) {
+  return each([](Doubles a, Doubles b, Doubles c) HALFULP_INLINE { return hn::MulSub(a, b, c); }, g,
+              ties, center);
+}
+
+template <int kBits>
+HWY_INLINE DoubleLanes exponentials(const DoubleLanes& x, const DoubleLanes& top) {
+  return each([](Doubles a, Doubles b) HALFULP_INLINE { return quick_exp<kBits>(a - b); }, x, top);
+}
+
+// Takes the exponentials of one run of steps again.
+HWY_NOINLINE inline void retake_exponentials(const Strip& strip, int64_t first, const double* top,
+                                             double* exps) {
+  Stream x = strip[kX];
+  DoubleLanes largest = strip.per_row(top);
+  for (int64_t i = first, end = std::min(first + kRun, strip.steps()); i < end; ++i) {
+    x.prefetch(i);
+    store_lanes(exponentials<kFineBits>(x.doubles(i), largest), exps + (i - first) * kLanes);
+  }
+}
+
+// Sums of factors, or of their products with e, and the sums of the terms' magnitudes.
+struct SizedSums {
+  double* sum = nullptr;
+  double* size = nullptr;
+};
+
+class BlockSums {
+ public:
+  // Finds the tops. A row that has +inf is left open. That row, an ignored one, and one without any
+  // finite element get a NaN as their top, and so as every e.
+  BlockSums(const Work& work, Block& block, const Factors& factors, bool will_need_exps)
+      : top(block.per_row()),
+        ties(block.per_row()),
+        rest(block.per_row()),
+        error(block.per_row()),
+        exps(will_need_exps && work.rows.block_size() <= kMostKeptExps ? kExps : kNothing),
+        block_(block),
+        factors_(factors),
+        additions_(static_cast<double>(work.rows.additions())),
+        is_fine_(work.job.out.dtype == DType::kFloat32) {
+    block.pass({kX}, {reduce::maximum_into(top)}, [](const Tile& tile) {
+      for (Strip strip(tile); strip.next();) {
+        Stream x = strip[kX];
+        FloatLanes largest = x.floats(0);
+        for (int64_t i = 0; i < strip.steps(); ++i) {
+          x.prefetch(i);
+          largest = larger(largest, x.floats(i));
+        }
+        strip.maximize(0, to_doubles(largest));
+      }
+    });
+    finish_tops(work.job.masked_rows == MaskedRows::kZero ? 0 : kNaN);
+  }
+
+  // Finds `ties` and `rest`. A row that has a NaN gets one as its rest.
+  void sum_exponentials() {
+    block_.pass({kX, exps}, {reduce::sum_into(rest), reduce::sum_into(ties)},
+                [&](const Tile& tile) {
+                  is_fine_ ? add_exponentials<kFineBits, false>(tile)
+                           : add_exponentials<kCoarseBits, false>(tile);
+                });
+    count_at_least_one_top();
+  }
+
+  // Finds `rest` and `moment`, after sum_factors.
+  void sum_moment() {
+    if (moment.sum == nullptr) moment = {block_.per_row(), block_.per_row()};
+    block_.pass(
+        {kX, kDy, exps},
+        {reduce::sum_into(rest), reduce::sum_into(moment.sum), reduce::sum_into(moment.size)},
+        [&](const Tile& tile) {
+          is_fine_ ? add_exponentials<kFineBits, true>(tile)
+                   : add_exponentials<kCoarseBits, true>(tile);
+        });
+  }
+
+  void allocate_factor_sums() {
+    if (tops.sum != nullptr) return;
+    tops = {block_.per_row(), block_.per_row()};
+    others = {block_.per_row(), block_.per_row()};
+  }
+
+  // Finds `ties` and `tops`, and perhaps `others`. The processor tells whether all were exact.
+  void sum_factors(bool sums_others) {
+    allocate_factor_sums();
+    are_factors_exact = block_.pass(
+        Direction::kUp, {kX, factors_.values, factors_.weights},
+        {reduce::sum_into(ties), reduce::sum_into(tops.sum), reduce::sum_into(tops.size),
+         reduce::sum_into(others.sum), reduce::sum_into(others.size)},
+        [&](const Tile& tile) { add_factors(tile, sums_others); });
+    count_at_least_one_top();
+  }
+
+  // A bound on each factor's relative error. Only probabilities with weights multiply three floats.
+  [[nodiscard]] double factor_error() const {
+    const bool has_three =
+        factors_.kind == Factors::Kind::kProbabilities && factors_.weights != kNothing;
+    return factors_.error + (has_three && !are_factors_exact ? 2 * kUnit : 0);
+  }
+
+  // Bounds on the errors of the two sums of factors. Each addition was rounded upward, by up to 2
+  // u.
+  [[nodiscard]] HWY_INLINE Doubles error_of_tops(SomeRows rows) const {
+    const Doubles additions = hn::Min(rows[ties] - all(1), all(additions_));
+    return rows[tops.size] * hn::MulAdd(additions, all(addition_error()), all(factor_error()));
+  }
+  [[nodiscard]] HWY_INLINE Doubles error_of_others(SomeRows rows) const {
+    return rows[others.size] * all(additions_ * addition_error() + factor_error());
+  }
+
+  // log Z = log1p(s), as log(1 + s) s / ((1 + s) - 1) (Goldberg, 1991, theorem 4). It is no more
+  // sensitive than s itself, and its own roundings come to less than kLogError + 6 u.
+  [[nodiscard]] HWY_INLINE Doubles log_total(SomeRows rows) const {
+    const Doubles excess = (rows[ties] - all(1)) + rows[rest];
+    const Doubles total = excess + all(1);
+    return hn::IfThenElse(hn::Eq(total, all(1)), excess, log_of(total) * excess / (total - all(1)));
+  }
+
+  // Rounds a strip as round_run does, with quick(step, e) and careful(step, e).
+  template <class Quick, class Careful>
+  HWY_INLINE void round_strip(const Strip& strip, const Quick& quick,
+                              const Careful& careful) const {
+    alignas(kCacheLine) double retaken[kRun * kLanes];
+    for (int64_t first = 0, steps = strip.steps(); first < steps; first += kRun) {
+      Stream kept = strip[kExps];
+      if (exps == kExps) {
+        kept.data += first * kept.stride;
+      } else {
+        retake_exponentials(strip, first, top, retaken);
+        kept.data = reinterpret_cast<std::byte*>(retaken);
+        kept.stride = kLanes * sizeof(double);
+      }
+      round_run(
+          first, steps,
+          [&](int64_t i) HALFULP_INLINE { return quick(i, kept.float64s(i - first)); },
+          [&](int64_t i) HALFULP_INLINE { careful(i, kept.float64s(i - first)); });
+    }
+  }
+
+  double* const top;
+  double* const ties;
+  double* const rest;
+  // A bound on the relative error of rest / Z, of log Z and of each e / Z, with 16 u to spare.
+  double* const error;
+  const int exps;  // The operand that keeps each e, or kNothing.
+  SizedSums tops;
+  SizedSums others;
+  SizedSums moment;  // Its terms are e (ties g - the tops' sum), off the tops.
+  bool are_factors_exact = true;
+
+ private:
+  [[nodiscard]] double addition_error() const { return are_factors_exact ? 0 : 2.01 * kUnit; }
+
+  // x - top is below 2^10, so it is rounded only if one of the two has a bit below 2^-43, and then
+  // by at most 512 u. If that is x, |x| < 2^-19, and the difference is less than twice the top.
+  void finish_tops(double top_of_masked_row) {
+    const double exp_error = is_fine_ ? kQuickExpError<kFineBits> : kQuickExpError<kCoarseBits>;
+    for_rows(block_, [&](SomeRows rows) {
+      Doubles largest = rows[top];
+      if (factors_.has_ignored_rows) {
+        largest = hn::IfThenElse(hn::Eq(rows[factors_.index], all(kIgnored)), all(kNaN), largest);
+      }
+      const Doubles size = hn::Abs(largest);
+      const Choice has_low_bits = hn::And(hn::Gt(size, all(0)), hn::Lt(size, all(0x1p-18)));
+      const Doubles difference_error =
+          hn::IfThenElse(hn::AndNot(has_low_bits, hn::Lt(size, all(256))), size + size, all(512));
+      rows.set(error, hn::MulAdd(difference_error, all(2 * kUnit),
+                                 all(2.01 * exp_error + (additions_ + 40) * kUnit)));
+      const Choice overflows = hn::Eq(largest, all(kInfinity));
+      rows.leave_open(overflows);
+      largest = hn::IfThenElse(hn::Eq(largest, all(-kInfinity)), all(top_of_masked_row), largest);
+      rows.set(top, hn::IfThenElse(overflows, all(kNaN), largest));
+    });
+  }
+
+  // A masked row that gives zeros has no top. Plain code takes a count that is too long to be a
+  // factor.
+  void count_at_least_one_top() {
+    for_rows(block_, [&](SomeRows rows) {
+      rows.set(ties, hn::Max(rows[ties], all(1)));
+      rows.leave_open(hn::Not(is_short(rows[ties])));
+    });
+  }
+
+  template <int kBits, bool kSumsMoment>
+  HWY_NOINLINE void add_exponentials(const Tile& tile) const {
+    const bool keeps = exps == kExps;
+    const bool is_given = factors_.kind == Factors::Kind::kGiven;
+    for_strips(tile, [&](const Strip& strip, const auto& per_row) HALFULP_INLINE {
+      Stream x = strip[kX];
+      Stream dy = strip[kDy];
+      Stream kept = strip[kExps];
+      DoubleLanes largest = per_row(top);
+      FloatLanes largest_floats = to_floats(largest);
+      DoubleLanes count = kSumsMoment ? per_row(ties) : largest;
+      DoubleLanes center = kSumsMoment ? per_row(tops.sum) : largest;
+      auto sum = per_row.sum();
+      auto second = per_row.sum();  // The moment, or else the count of tops.
+      auto size = per_row.sum();
+      for (int64_t i = 0, steps = strip.steps(); i < steps; ++i) {
+        FloatLanes floats = x.floats(i);
+        const bool has_top = any_equal(floats, largest_floats);
+        DoubleLanes e = exponentials<kBits>(to_doubles(floats), largest);
+        if (keeps) kept.keep(i, e);
+        if (HWY_UNLIKELY(has_top)) {
+          DoubleLanes values = x.doubles(unknown(i));
+          e = off_tops(e, values, largest);
+          if constexpr (!kSumsMoment) second.add(at_tops(double_lanes(1), values, largest));
+        }
+        sum.add(e);
+        if constexpr (kSumsMoment) {
+          DoubleLanes h = centered(read_dy(dy, x, i, is_given), count, center);
+          second.add_products(e, h);
+          size.add_products(e, absolute(h));
+        }
+      }
+      strip.add(0, sum.parts);
+      strip.add(1, second.parts);
+      if constexpr (kSumsMoment) strip.add(2, size.parts);
+    });
+  }
+
+  HWY_NOINLINE void add_factors(const Tile& tile, bool sums_others) const {
+    const bool is_given = factors_.kind == Factors::Kind::kGiven;
+    for_strips(tile, [&](const Strip& strip, const auto& per_row) HALFULP_INLINE {
+      Stream x = strip[kX];
+      Stream given = strip[factors_.values];
+      DoubleLanes largest = per_row(top);
+      FloatLanes largest_floats = to_floats(largest);
+      auto count = per_row.sum();
+      auto top_sum = count;
+      auto top_size = count;
+      auto sum = count;
+      auto size = count;
+      for (int64_t i = 0, steps = strip.steps(); i < steps; ++i) {
+        if (given.data != nullptr) given.prefetch(i);
+        FloatLanes floats = x.floats(i);
+        const bool has_top = any_equal(floats, largest_floats);
+        if (!has_top && !sums_others) continue;
+        DoubleLanes g = is_given ? given.doubles(i) : factors_.at(strip, i);
+        if (HWY_UNLIKELY(has_top)) {
+          DoubleLanes values = to_doubles(floats);
+          DoubleLanes of_tops = at_tops(g, values, largest);
+          count.add(at_tops(double_lanes(1), values, largest));
+          top_sum.add(of_tops);
+          top_size.add(absolute(of_tops));
+          g = off_tops(g, values, largest);
+        }
+        if (!sums_others) continue;
+        sum.add(g);
+        size.add(absolute(g));
+      }
+      strip.add(0, count.parts);
+      strip.add(1, top_sum.parts);
+      strip.add(2, top_size.parts);
+      if (!sums_others) return;
+      strip.add(3, sum.parts);
+      strip.add(4, size.parts);
+    });
+  }
+
+  Block& block_;
+  const Factors& factors_;
+  double additions_;
+  bool is_fine_;
+};
+
+}  // namespace scores
+HALFULP_END_SIMD
