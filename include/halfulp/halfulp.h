@@ -8,6 +8,7 @@
 #include "halfulp/eye.h"
 #include "halfulp/frame.h"
 #include "halfulp/index_error.h"
+#include "halfulp/indexed.h"
 #include "halfulp/interpolate.h"
 #include "halfulp/isclose.h"
 #include "halfulp/lgamma.h"
@@ -20,3 +21,4 @@
 #include "halfulp/reduce.h"
 #include "halfulp/runtime.h"
 #include "halfulp/softmax.h"
+#include "halfulp/update.h"

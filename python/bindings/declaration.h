@@ -29,6 +29,7 @@ struct Gradient {
   std::vector<size_t> inputs;  // The array that each of its results is the gradient of.
   std::vector<Source> sources;
   std::vector<size_t> constant_along;  // The parameter that lists such axes, if there is one.
+  bool passes_dy_on;
 
   // An order that was asked of an op's results holds for its first array's gradient too.
   [[nodiscard]] bool follows_order() const { return inputs[0] == 0; }
@@ -89,7 +90,8 @@ Declaration declaration_from(const Dict& fields) {
     Gradient gradient{pointer_from<const Declaration>(listed["op"]),
                       numbers_from<size_t>(listed["inputs"]),
                       {},
-                      numbers_from<size_t>(listed["constant_along"])};
+                      numbers_from<size_t>(listed["constant_along"]),
+                      listed["passes_dy_on"].template cast<bool>()};
     for (const auto& source : listed["sources"]) {
       const std::vector<size_t> pair = numbers_from<size_t>(source);
       gradient.sources.push_back({static_cast<Source::Kind>(pair[0]), pair[1]});

@@ -12,14 +12,17 @@ from . import _native, _ops, grad
 from ._ops.compare import *  # noqa: F403
 from ._ops.conv import *  # noqa: F403
 from ._ops.convert import *  # noqa: F403
+from ._ops.indexed import *  # noqa: F403
 from ._ops.losses import *  # noqa: F403
 from ._ops.matmul import *  # noqa: F403
 from ._ops.movement import *  # noqa: F403
 from ._ops.pointwise import *  # noqa: F403
 from ._ops.pool import *  # noqa: F403
+from ._ops.ranges import *  # noqa: F403
 from ._ops.reduce import *  # noqa: F403
 from ._ops.resampling import *  # noqa: F403
 from ._ops.softmax import *  # noqa: F403
+from ._ops.updates import *  # noqa: F403
 from ._runtime import cpu_target, cpu_targets
 
 __version__ = _native.VERSION
@@ -28,14 +31,17 @@ __all__ = ["cpu_target", "cpu_targets", "grad"]
 __all__ += _ops.compare.__all__
 __all__ += _ops.conv.__all__
 __all__ += _ops.convert.__all__
+__all__ += _ops.indexed.__all__
 __all__ += _ops.losses.__all__
 __all__ += _ops.matmul.__all__
 __all__ += _ops.movement.__all__
 __all__ += _ops.pointwise.__all__
 __all__ += _ops.pool.__all__
+__all__ += _ops.ranges.__all__
 __all__ += _ops.reduce.__all__
 __all__ += _ops.resampling.__all__
 __all__ += _ops.softmax.__all__
+__all__ += _ops.updates.__all__
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -31,6 +31,9 @@ class Gradient(NamedTuple):
 
     `constant_along` names a parameter that lists axes, or none for all, along which the gradient of
     the one array is constant whatever their lengths. PyTorch's autograd then gets an expanded view.
+
+    A kernel that `passes_dy_on` only copies dy if its array has dy's shape and dtype. PyTorch's
+    autograd then takes dy itself.
     """
 
     name: str
@@ -38,6 +41,7 @@ class Gradient(NamedTuple):
     saves: tuple[str, ...] = ()
     given: tuple[str, ...] = ("out",)
     constant_along: str = ""
+    passes_dy_on: bool = False
 
 
 class Aten(NamedTuple):

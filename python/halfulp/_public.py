@@ -69,7 +69,7 @@ def add_gradient(
     It leaves out the keywords in `without`. `results` adds a keyword for each result that the
     caller may hand back, and names the op whose gradient kernel then runs.
     """
-    accepted = dict(results or {})
+    accepted, names = dict(results or {}), tuple(inspect.signature(describe).parameters)
 
     def describe_gradient(grad_out: Any, *args: Any, **kwargs: Any) -> Any:
         for name in without:
@@ -79,7 +79,9 @@ def add_gradient(
         op, arrays, parameters = describe(*args, **kwargs)
         for name in saved:
             op = accepted[name]
-        return op, (grad_out, arrays, saved), parameters
+        named = dict(zip(names, args, strict=False)) | kwargs
+        numbers = [name for name in op.arrays if isinstance(named.get(name), (int, float))]
+        return op, (grad_out, arrays, saved, numbers), parameters
 
     parameter = inspect.Parameter
     own = [it for it in inspect.signature(describe).parameters.values() if it.name not in without]
@@ -143,9 +145,23 @@ def _is_index(op: Op, backend: Backend, name: str, values: Mapping[str, Any]) ->
     return op.mixes_dtypes and name != op.arrays[0] and not is_floating
 
 
+def _check_broadcast(name: str, dy: Sequence[Any], shapes: Sequence[Sequence[Any]]) -> None:
+    """Each gradient kernel sees only some of the arrays, so none can tell that dy is too large."""
+    for axis in range(-len(dy), 0):
+        lengths = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        # A Paddle graph has -1 for a length that it does not know.
+        if not any(length == dy[axis] or min(length, dy[axis]) < 0 for length in lengths):
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            rule = f"grad_out must have the shape to which {listed} broadcast"
+            raise ValueError(f"{name}: {rule}, got {list(dy)}")
+
+
 def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> Any:
-    """Returns the gradient of the op's one differentiable array, or a tuple of all of them."""
-    grad_out, arrays, saved = given
+    """Returns the gradient of the op's one differentiable array, or a tuple of all of them.
+
+    An absent array has None, and so does one that the caller gave as a number.
+    """
+    grad_out, arrays, saved, numbers = given
     roles = roles_of(op)
     dys = dict(zip(roles.results, grad_out if len(roles.results) > 1 else [grad_out], strict=True))
     known: list[Any] = [dy for dy in dys.values() if dy is not None] or [None]
@@ -155,12 +171,16 @@ def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> A
         if dy.dtype != inputs[0].dtype and not op.mixes_dtypes:
             rule = f"grad_out must have {names[0]}'s dtype, {inputs[0].dtype}"
             raise TypeError(f"{name}: {rule}, got {dy.dtype}")
+    if op.is_elementwise and len(inputs) > 1:
+        _check_broadcast(name, known[0].shape, [it.shape for it in inputs])
     values = dict(zip(op.types, [*arrays, *parameters], strict=True)) | saved
     values |= {f"grad_{result}": dy for result, dy in dys.items()}
     found: dict[str, Any] = {}
     for gradient in op.gradients:
         wanted = [
-            it for it in gradient.of if it in names and not _is_index(op, backend, it, values)
+            it
+            for it in gradient.of
+            if it in names and it not in numbers and not _is_index(op, backend, it, values)
         ]
         values["wanted"] = mask_of(gradient.of, wanted)
         values |= layouts_of(backend, gradient, values)

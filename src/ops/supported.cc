@@ -6,6 +6,7 @@
 #include "ops/dropout/kernels.h"
 #include "ops/eye/kernels.h"
 #include "ops/frame/kernels.h"
+#include "ops/indexed/kernels.h"
 #include "ops/interpolate/kernels.h"
 #include "ops/isclose/kernels.h"
 #include "ops/masked_select/kernels.h"
@@ -15,6 +16,7 @@
 #include "ops/pool/kernels.h"
 #include "ops/reduce/kernels.h"
 #include "ops/softmax/kernels.h"
+#include "ops/update/kernels.h"
 
 namespace halfulp {
 
@@ -72,6 +74,20 @@ std::vector<SupportedKernel> supported_kernels() {
   }
   for (const char* op : {"conv", "conv_backward_x", "conv_backward_weight"}) list(op, kConv);
   list("conv_backward_bias", kConvBackwardBias);
+  for (const char* op : {"add", "add_backward_x", "add_backward_other", "sub", "sub_backward_other",
+                         "lerp", "lerp_backward_x", "lerp_backward_end", "lerp_backward_weight",
+                         "addcmul", "addcmul_backward_factor", "addcdiv",
+                         "addcdiv_backward_tensor1", "addcdiv_backward_tensor2"}) {
+    list(op, kUpdate);
+  }
+  for (const char* op : {"arange", "linspace"}) list(op, kRamp);
+  for (const char* op : {"embedding", "index_add_backward_source", "scatter_add_backward_src"}) {
+    list(op, kPickItems);
+  }
+  for (const char* op :
+       {"embedding_backward", "index_add", "index_add_backward_x", "scatter_add"}) {
+    list(op, kAddItems);
+  }
   return all;
 }
 

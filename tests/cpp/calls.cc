@@ -11,6 +11,7 @@
 #include "reduce_calls.h"
 #include "resampling_calls.h"
 #include "softmax_calls.h"
+#include "update_calls.h"
 
 namespace halfulp::test {
 namespace {
@@ -345,6 +346,10 @@ const std::vector<Family> kFamilies{
     {.name = "softmax", .try_call = softmax_call, .has_float32_kernels = true},
     {.name = "class_loss", .try_call = class_loss_call, .has_float32_kernels = true},
     {.name = "mse_loss", .try_call = mse_loss_call, .has_float32_kernels = true},
+    {.name = "update", .try_call = update_call, .has_float32_kernels = true},
+    {.name = "ramp", .try_call = ramp_call, .has_float32_kernels = true},
+    {.name = "embedding", .try_call = embedding_call, .has_float32_kernels = true},
+    {.name = "indexed_sum", .try_call = indexed_sum_call, .has_float32_kernels = true},
 };
 
 }  // namespace halfulp::test

@@ -60,6 +60,9 @@ Argument result(const Dims& shape, DType dtype = kHalf) {
 Argument dy(const Dims& shape) { return {"grad_out", kTiedInput, kHalf, shape}; }
 Argument leading(const char* name, const Dims& shape) { return {name, kInput, kHalf, shape}; }
 Argument tied(const char* name, const Dims& shape) { return {name, kTiedInput, kHalf, shape}; }
+Argument indices(const char* name, const Dims& shape) {
+  return {name, kTiedInput, DType::kInt64, shape};
+}
 Argument gradient(const Dims& shape) { return {"the gradient", kFreeOutput, kHalf, shape}; }
 
 const Dims kLeft{2, 3};
@@ -277,6 +280,95 @@ const std::vector<Function> kFunctions{
      [](const Views& v) {
        mse_loss_backward_target(v[0], v[1], v[2], LossReduction::kNone, v[3]);
      }},
+    {"add",
+     "add",
+     {kReadX, tied("other", kX), result(kX)},
+     [](const Views& v) { add(v[0], v[1], 2, v[2]); }},
+    {"add_backward_other",
+     "add",
+     {dy(kX), kDx},
+     [](const Views& v) { add_backward_other(v[0], 2, v[1]); }},
+    {"sub",
+     "sub",
+     {kReadX, tied("other", kX), result(kX)},
+     [](const Views& v) { sub(v[0], v[1], 2, v[2]); }},
+    {"sub_backward_other",
+     "sub",
+     {dy(kX), kDx},
+     [](const Views& v) { sub_backward_other(v[0], 2, v[1]); }},
+    {"add_backward_x", "add", {dy(kX), kDx}, [](const Views& v) { add_backward_x(v[0], v[1]); }},
+    {"lerp",
+     "lerp",
+     {kReadX, tied("end", kX), tied("weight", kX), result(kX)},
+     [](const Views& v) { lerp(v[0], v[1], v[2], v[3]); }},
+    {"lerp_backward_x",
+     "lerp",
+     {dy(kX), tied("weight", kX), kDx},
+     [](const Views& v) { lerp_backward_x(v[0], v[1], v[2]); }},
+    {"lerp_backward_end",
+     "lerp",
+     {dy(kX), tied("weight", kX), kDx},
+     [](const Views& v) { lerp_backward_end(v[0], v[1], v[2]); }},
+    {"lerp_backward_weight",
+     "lerp",
+     {dy(kX), kTiedX, tied("end", kX), kDx},
+     [](const Views& v) { lerp_backward_weight(v[0], v[1], v[2], v[3]); }},
+    {"addcmul",
+     "addcmul",
+     {kReadX, tied("tensor1", kX), tied("tensor2", kX), result(kX)},
+     [](const Views& v) { addcmul(v[0], v[1], v[2], 2, v[3]); }},
+    {"addcdiv",
+     "addcdiv",
+     {kReadX, tied("tensor1", kX), tied("tensor2", kX), result(kX)},
+     [](const Views& v) { addcdiv(v[0], v[1], v[2], 2, v[3]); }},
+    {"addcmul_backward_factor",
+     "addcmul",
+     {dy(kX), tied("a factor", kX), kDx},
+     [](const Views& v) { addcmul_backward_factor(v[0], v[1], 2, v[2]); }},
+    {"addcdiv_backward_tensor1",
+     "addcdiv",
+     {dy(kX), tied("tensor2", kX), kDx},
+     [](const Views& v) { addcdiv_backward_tensor1(v[0], v[1], 2, v[2]); }},
+    {"addcdiv_backward_tensor2",
+     "addcdiv",
+     {dy(kX), tied("tensor1", kX), tied("tensor2", kX), kDx},
+     [](const Views& v) { addcdiv_backward_tensor2(v[0], v[1], v[2], 2, v[3]); }},
+    {"arange",
+     "arange",
+     {{"the result", kFreeOutput, kHalf, {3}}},
+     [](const Views& v) { arange(0, 1, v[0]); }},
+    {"linspace",
+     "linspace",
+     {{"the result", kFreeOutput, kHalf, {3}}},
+     [](const Views& v) { linspace(0, 1, v[0]); }},
+    {"embedding",
+     "embedding",
+     {indices("x", kLeft), leading("weight", kRight), result({2, 3, 4})},
+     [](const Views& v) { embedding(v[0], v[1], {}, v[2]); }},
+    {"embedding_backward",
+     "embedding",
+     {dy({2, 3, 4}), indices("x", kLeft), gradient(kRight)},
+     [](const Views& v) { embedding_backward(v[0], v[1], {}, v[2]); }},
+    {"index_add",
+     "index_add",
+     {kReadX, indices("index", {3}), tied("source", kX), result(kX)},
+     [](const Views& v) { index_add(v[0], 1, v[1], v[2], 2, v[3]); }},
+    {"index_add_backward_x",
+     "index_add",
+     {dy(kX), kDx},
+     [](const Views& v) { index_add_backward_x(v[0], v[1]); }},
+    {"index_add_backward_source",
+     "index_add",
+     {dy(kX), indices("index", {3}), kDx},
+     [](const Views& v) { index_add_backward_source(v[0], 1, v[1], 2, v[2]); }},
+    {"scatter_add",
+     "scatter_add",
+     {kReadX, indices("index", kX), leading("src", kX), result(kX)},
+     [](const Views& v) { scatter_add(v[0], 1, v[1], v[2], v[3]); }},
+    {"scatter_add_backward_src",
+     "scatter_add",
+     {leading("grad_out", kX), indices("index", kX), kDx},
+     [](const Views& v) { scatter_add_backward_src(v[0], 1, v[1], v[2]); }},
     {"matmul",
      "matmul",
      {leading("a", kLeft), tied("b", kRight), result(kProduct)},
@@ -585,6 +677,18 @@ TEST(Refusal, OfAResamplingThatCannotBe) {
   refuses("size of the result", {.size = {int64_t{1} << 40}});
   expect_refusal("dropout", "p must be from 0 to 1",
                  [] { dropout(Array(kHalf, kX), {.p = -0.5}, Array(kHalf, kX)); });
+}
+
+TEST(Refusal, OfAnIndexOutOfRangeLeavesTheResultAlone) {
+  const Array x(kHalf, {2});
+  const Array terms(kHalf, {3});
+  x.freeze();
+  for (const int64_t bad : {int64_t{2}, int64_t{-1}, INT64_MIN, INT64_MAX}) {
+    const Array index(DType::kInt64, {3}, std::vector<int64_t>{0, 1, bad});
+    EXPECT_THROW(index_add(x, 0, index, terms, 1, x), IndexError);
+    expect_refusal("scatter_add", "out of range for axis 0 of x, whose length is 2",
+                   [&] { scatter_add(x, 0, index, terms, x); });
+  }
 }
 
 TEST(Refusal, TellsAWrongTypeFromAWrongValue) {

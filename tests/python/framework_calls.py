@@ -13,6 +13,9 @@ def typical_calls(shape):
     """Yields each call's op, its `Typical`, and its arguments other than the first array."""
     for op in OPS.values():
         for call in op.typical_calls(np.ones(shape, np.float16)) if op.has_grad_function else ():
+            # These tests give the first array by position, and put their own x in its place.
+            if next(iter(op.signature.parameters)) != op.arrays[0]:
+                continue
             yield (
                 op,
                 call,

@@ -85,7 +85,8 @@ def judge(op, args):
     if max(lengths, default=0) > 2**20:  # The oracle would list every window of an empty batch.
         assert first.size == 0 or (np.size(args["x"]) == 0 and max(first.shape, default=0) < 99)
         return
-    arrays = {name: np.asarray(args[name]) for name in ARRAYS if args.get(name) is not None}
+    # Some names are arrays in one op and numbers in another, or may be either.
+    arrays = {name: np.asarray(args[name]) for name in ARRAYS if hasattr(args.get(name), "shape")}
     hostile.assert_right(result, op, args | arrays)
 
 
@@ -119,8 +120,9 @@ def test_readable_arrays_are_not_refused():
     assert not hostile.faults(
         (f"{op} with {name} {kind}", functools.partial(accept, op, args | {name: array}))
         for op, args in hostile.valid_calls()
-        for name in sorted(args.keys() & ARRAYS)
-        for kind, array in arrays_like(args[name])
+        for name, good in args.items()
+        if isinstance(good, np.ndarray)
+        for kind, array in arrays_like(good)
         if kind in readable
     )
 

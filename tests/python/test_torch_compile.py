@@ -289,6 +289,9 @@ def call_of_each_op():
         halfulp.eye(3, like=x)
         for op in (torch.ops.halfulp.var_mean, torch.ops.halfulp.std_mean):
             torch.autograd.grad(sum(op(x, [], False, 1.0, ())), x)
+        index, ops = torch.zeros(1, 1, dtype=torch.int64), torch.ops.halfulp
+        ops.gather(x[0, 0], index, 0, 0, ()).sum().backward()
+        ops.index_put(x, index, ops.index(x, index, [1], 1, 0, ()), [1], 1, 0, ()).sum().backward()
         torch.ops.halfulp.unfold(x, 2, 1, 2, ()).sum().backward()
     return recorder.calls
 

@@ -16,7 +16,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from halfulp._ops import losses, pointwise, reduce, softmax
+from halfulp._ops import indexed, losses, pointwise, ranges, reduce, softmax, updates
 from halfulp.testing import assert_correct, from_torch
 from halfulp.torch import counts, disable, enable, enabled
 from torch_calls import random_call
@@ -33,6 +33,9 @@ REPLACED = [
     *reduce.__all__,
     *softmax.__all__,
     *losses.__all__,
+    *updates.__all__,
+    *ranges.__all__,
+    *indexed.__all__,
     "pad",
     "frame",
     "interpolate",

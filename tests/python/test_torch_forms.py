@@ -82,7 +82,8 @@ def as_list(results):
 
 
 def test_each_op_with_an_out_form_is_listed_here():
-    ops = [op for op in OPS.values() if not op.is_reproducible_only]  # They have their own file.
+    # Products and the other ops of several arrays have files of their own.
+    ops = [op for op in OPS.values() if not op.is_reproducible_only and len(op.arrays) == 1]
     names = {it.name for op in ops for it in op.replaces if "." not in it.name}
     with_out = {name for name in names if "out" in getattr(aten, name).overloads()}
     with_out -= {"_masked_softmax", "nll_loss", "nll_loss2d"}  # See test_torch_softmax.py.

@@ -30,6 +30,9 @@ NAMES = [
     *["norm", "linalg.vector_norm"],
     *["softmax", "log_softmax"],
     *(f"nn.functional.{name}" for name in ("cross_entropy", "nll_loss", "mse_loss")),
+    *["add", "sub", "rsub", "lerp", "addcmul", "addcdiv", "arange", "linspace"],
+    *["nn.functional.embedding", "index_add", "scatter_add", "scatter_reduce", "index_put"],
+    *["gather", "index_select", "__getitem__"],
 ]
 
 

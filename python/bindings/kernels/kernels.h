@@ -12,12 +12,14 @@ namespace halfulp::bindings {
 using Kernels = std::map<std::string, Kernel*>;
 
 Kernels elementwise_kernels();
+Kernels indexed_kernels();
 Kernels movement_kernels();
 Kernels pool_kernels();
 Kernels product_kernels();
 Kernels reduction_kernels();
 Kernels resampling_kernels();
 Kernels softmax_kernels();
+Kernels update_kernels();
 
 // Stands for None in output_size, since PyTorch's schemas have no list of optional integers.
 inline constexpr int64_t kKeepLength = INT64_MIN;

@@ -185,6 +185,15 @@ class OpNode final : public Node {
       }
     }
     if (wanted == 0 || !is_given) return;
+    if (gradient.passes_dy_on) {
+      const Layout& input = layouts_[gradient.inputs[0]];
+      const at::Tensor& dy = call.arrays[0];
+      if (is_plain(call) && dtype_of(dy.scalar_type()) == input.dtype &&
+          dy.sym_sizes() == c10::SymIntArrayRef(input.shape)) {
+        found[gradient.inputs[0]] = dy;
+        return;
+      }
+    }
     const Tensors results = is_sparse ? ask_python("sparse_gradients", call, {}) : run(call);
     for (size_t i = 0; i < results.size(); ++i) {
       if (!has(wanted, i)) continue;

@@ -93,8 +93,7 @@ bool is_on(const Hooked& hooked) {
 }
 
 bool takes_dtype(const Hooked& hooked, at::ScalarType type) {
-  if (type == at::kFloat) return is_reproducible && hooked.replacement.is_exact_in_float32;
-  return type == at::kHalf || type == at::kBFloat16;
+  return is_taken_dtype(type) && (type != at::kFloat || hooked.replacement.is_exact_in_float32);
 }
 
 // The first tensor of a list stands for them all.
@@ -461,7 +460,9 @@ std::vector<std::string> install_hooks(bool reproducible_only) {
           hooked->handle.getComputedKernelForDispatchKey(DispatchKey::CPU));
     }
     for (const Place place : places) {
-      library.impl(names.back().c_str(), torch::dispatch(kKeys[place], kHooks[place]()));
+      std::optional<Function> unboxed = unboxed_hook(names.back(), kKeys[place]);
+      library.impl(names.back().c_str(),
+                   torch::dispatch(kKeys[place], unboxed ? *std::move(unboxed) : kHooks[place]()));
     }
   }
   return names;
@@ -474,6 +475,16 @@ bool offer_call(const c10::OperatorHandle& handle, Stack& stack) {
   const size_t outcome = take(hooked, kComposite, {}, &stack);
   hooked.counts[outcome].fetch_add(1, std::memory_order_relaxed);
   return outcome == kWasTaken;
+}
+
+bool is_taken_dtype(at::ScalarType type) {
+  return takes_cpu &&
+         (type == at::kHalf || type == at::kBFloat16 || (type == at::kFloat && is_reproducible));
+}
+
+void run_hook(const c10::OperatorHandle& handle, bool is_at_autograd, DispatchKeySet keys,
+              Stack& stack) {
+  (is_at_autograd ? hook<kAutogradCpu> : hook<kBackend>)(handle, keys, &stack);
 }
 
 void take_calls(bool cpu, bool cuda, bool reproducible) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <torch/library.h>
+
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -40,6 +43,19 @@ void take_calls(bool cpu, bool cuda, bool reproducible);
 
 // Each op's name, the reason for passing it on or else an empty string, and a count of calls.
 std::vector<std::tuple<std::string, std::string, int64_t>> tally(bool reset);
+
+// Whether an op that is exact in float32 is now taken in this dtype.
+bool is_taken_dtype(at::ScalarType type);
+
+// Runs an op's hook for the CPU's autograd key, or else that for BackendSelect.
+void run_hook(const c10::OperatorHandle& handle, bool is_at_autograd, c10::DispatchKeySet keys,
+              torch::jit::Stack& stack);
+
+// plain_add.cc has a quicker hook for a few ops and keys. It asks rules_updates.cc whether
+// PyTorch's own result is exact, or of a dtype that is not taken.
+std::optional<torch::CppFunction> unboxed_hook(std::string_view name, c10::DispatchKey key);
+bool is_plain_addition(const at::Tensor& x, const at::Tensor& other, const c10::Scalar& alpha,
+                       bool is_in_place);
 
 // These two are in python_rules.cc. They judge calls that are not plain, before and after the rule.
 Verdict check_watchers(const Invocation& call);

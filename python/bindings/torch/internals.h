@@ -3,14 +3,16 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/ops/add_ops.h>
+#include <ATen/ops/sub_ops.h>
 #include <dlfcn.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <memory>
 
-// Every name that the bridge takes from PyTorch's `impl`, `internal` and `detail` namespaces, and
-// everything that differs among the releases that halfulp serves.
+// Every name that the bridge takes from PyTorch's `impl`, `internal`, `detail` and `_ops`
+// namespaces, and everything that differs among the releases that halfulp serves.
 namespace at::native {
 // Their header would add seconds to the compilation.
 TORCH_API bool resize_output(const Tensor& output, IntArrayRef shape);
@@ -25,6 +27,10 @@ TORCH_API ScalarType get_autocast_dtype(DeviceType device_type);
 
 namespace halfulp::bindings::pytorch {
 
+using at::_ops::add__Tensor;
+using at::_ops::add_Tensor;
+using at::_ops::sub__Tensor;
+using at::_ops::sub_Tensor;
 using at::detail::empty_strided_cpu;
 using at::impl::torch_function_mode_enabled;
 using at::internal::lazy_init_num_threads;

@@ -118,9 +118,11 @@ class TensorCall final : public Call {
     if (dtype_of(out.scalar_type()) != wanted.dtype || out.device() != device_of(wanted.device)) {
       throw Refusal(call_.op->name + ": out must have the result's dtype and device");
     }
-    for (const at::Tensor& array : call_.arrays) {
-      const bool is_shared = array.defined() && array.numel() > 0 && array.is_alias_of(out);
-      if (is_shared && !(call_.op->works_in_place && array.is_same(out))) return false;
+    const bool is_in_place = call_.op->works_in_place && out.is_same(call_.arrays[0]) &&
+                             out.sizes() == list_of(wanted.shape);
+    for (const at::Tensor& array :
+         c10::ArrayRef<at::Tensor>(call_.arrays).slice(is_in_place ? 1 : 0)) {
+      if (array.defined() && array.numel() > 0 && array.is_alias_of(out)) return false;
     }
     if (resize_output(out, list_of(wanted.shape)) && out.strides() != list_of(wanted.strides)) {
       out.as_strided_(list_of(wanted.shape), list_of(wanted.strides));

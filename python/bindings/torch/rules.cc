@@ -3,14 +3,17 @@
 #include <ATen/native/TypeProperties.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include <cmath>
+#include <limits>
+
 #include "torch/internals.h"
 
 namespace halfulp::bindings::pytorch {
 
 Rule rule_named(std::string_view name) {
-  for (const Rules& family :
-       {conv_rules(), elementwise_rules(), matmul_rules(), movement_rules(), pool_rules(),
-        reduction_rules(), resampling_rules(), softmax_rules()}) {
+  for (const Rules& family : {conv_rules(), elementwise_rules(), indexed_rules(), matmul_rules(),
+                              movement_rules(), optimizer_rules(), pool_rules(), reduction_rules(),
+                              resampling_rules(), softmax_rules(), update_rules()}) {
     if (const auto found = family.find(name); found != family.end()) return found->second;
   }
   TORCH_CHECK(false, "halfulp: the drop-in has no rule named ", name);
@@ -63,6 +66,12 @@ at::Tensor as_operand(const c10::IValue& value) {
   *number.mutable_data_ptr<double>() =
       (value.isTensor() ? value.toTensor().item() : value.toScalar()).toDouble();
   return number;
+}
+
+bool is_scale(const c10::Scalar& scale) {
+  if (scale.isComplex()) return false;
+  const double value = scale.toDouble();
+  return std::abs(value) <= std::numeric_limits<float>::max() || !std::isfinite(value);
 }
 
 bool are_known(c10::SymIntArrayRef sizes) {

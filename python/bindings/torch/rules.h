@@ -64,12 +64,15 @@ Rule rule_named(std::string_view name);
 using Rules = std::map<std::string_view, Rule>;
 Rules conv_rules();
 Rules elementwise_rules();
+Rules indexed_rules();
 Rules matmul_rules();
 Rules movement_rules();
+Rules optimizer_rules();
 Rules pool_rules();
 Rules reduction_rules();
 Rules resampling_rules();
 Rules softmax_rules();
+Rules update_rules();
 
 // The families share the rest.
 
@@ -84,6 +87,9 @@ Parameter number_or_none(const c10::IValue& value);
 c10::Scalar channels_first(int64_t rank);
 
 bool have_one_dtype(const Tensors& arrays);
+
+// PyTorch converts a number such as `alpha` to float32, and refuses any that overflows.
+bool is_scale(const c10::Scalar& scale);
 
 // Draws the key of a dropout mask from PyTorch's generator. A call that is passed on afterwards
 // would draw twice, so a rule does this last.

@@ -2,9 +2,6 @@
 
 #include <ATen/ops/gelu.h>
 
-#include <cmath>
-#include <limits>
-
 #include "torch/rules.h"
 
 namespace halfulp::bindings::pytorch {
@@ -34,13 +31,6 @@ Verdict linear(Given /*given*/, Constants /*constants*/, Invocation& call) {
   const bool is_refused =
       call.arrays[0].dim() == 2 && call.arrays[1].dim() == 1 && call.arrays[2].defined();
   return !is_refused && have_one_dtype(call.arrays) ? kTaken : kArguments;
-}
-
-// PyTorch converts `beta` and `alpha` to float32, and refuses any that overflow.
-bool is_scale(const c10::Scalar& scale) {
-  if (scale.isComplex()) return false;
-  const double value = scale.toDouble();
-  return std::abs(value) <= std::numeric_limits<float>::max() || !std::isfinite(value);
 }
 
 // Whether x has the shape of a @ b, where neither of those is broadcast.

@@ -47,6 +47,7 @@ def fields_of(op: Op, declare: Callable[[Op], int]) -> dict[str, Any]:
         {
             "op": declare(op.backward[gradient.name]),
             "inputs": [op.arrays.index(name) for name in gradient.of],
+            "passes_dy_on": gradient.passes_dy_on,
             "sources": [
                 (_SOURCE_KINDS.index(kind), i) for kind, i in op.sources(gradient).values()
             ],

@@ -6,14 +6,17 @@ from . import (
     compare,
     conv,
     convert,
+    indexed,
     losses,
     matmul,
     movement,
     pointwise,
     pool,
+    ranges,
     reduce,
     resampling,
     softmax,
+    updates,
 )
 
 __all__ = [
@@ -22,12 +25,15 @@ __all__ = [
     "compare",
     "conv",
     "convert",
+    "indexed",
     "losses",
     "matmul",
     "movement",
     "pointwise",
     "pool",
+    "ranges",
     "reduce",
     "resampling",
     "softmax",
+    "updates",
 ]

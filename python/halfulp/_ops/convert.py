@@ -50,6 +50,13 @@ def floating_dtype(op: str, dtype: Any, x: Array) -> int:
     return _dtype(op, dtype, x, dtypes_of(op, "x", x), _FLOATING)
 
 
+def floating_result(op: str, dtype: Any, like: Array | None) -> tuple[Array, int]:
+    """For an op without inputs, the array that its result is like, and the number of its dtype."""
+    like = _DEFAULT_LIKE if like is None else like
+    dtypes = dtypes_of(op, "like", like)
+    return like, _dtype(op, like.dtype if dtype is None else dtype, like, dtypes, _FLOATING)
+
+
 @public
 def eye(
     num_rows: SupportsIndex,

@@ -30,12 +30,16 @@ def in_both_dtypes(name, values, quick_every=1):
 def through_float32(kernel, convert):
     """`kernel` between casts to float32 and back, made by `convert(array, dtype)`."""
 
-    def wrapped(x, *others, **args):
-        wide = [convert(it, "float32") if it.dtype == x.dtype else it for it in (x, *others)]
-        result = kernel(*wide, **args)
+    def wrapped(*arrays, **args):
+        x = next(it for it in arrays if "int" not in str(it.dtype))  # Indices may come first.
+
+        def widened(it):
+            return convert(it, "float32") if getattr(it, "dtype", None) == x.dtype else it
+
+        result = kernel(*map(widened, arrays), **{name: widened(it) for name, it in args.items()})
         if isinstance(result, tuple):
             return convert(result[0], x.dtype), result[1]
-        is_wide = getattr(result, "dtype", None) == wide[0].dtype
+        is_wide = getattr(result, "dtype", None) == widened(x).dtype
         return convert(result, x.dtype) if is_wide else result
 
     return wrapped

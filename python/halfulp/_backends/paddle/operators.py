@@ -147,13 +147,13 @@ def run_operator(backend: Backend, op: Op, arrays: Sequence[Any], parameters: Se
         _watch_graph_gradients()
     visible, is_eager = len(op.results), paddle.in_dynamic_mode()
     given = {name: it for name, it in zip(op.arrays, arrays, strict=True) if it is not None}
-    if not is_eager and op.is_elementwise and all(it.ndim == 0 for it in given.values()):
+    if not is_eager and op.is_elementwise and any(it.ndim == 0 for it in given.values()):
         # A graph's backward pass would take a saved 0-d value for an absent one.
-        vectors = [None if array is None else array.reshape([1]) for array in arrays]
-        results = [
-            it.reshape([]) for it in as_tuple(run_operator(backend, op, vectors, parameters))
-        ]
-        return results[0] if visible == 1 else tuple(results)
+        vectors = [it.reshape([1]) if it is not None and it.ndim == 0 else it for it in arrays]
+        results = as_tuple(run_operator(backend, op, vectors, parameters))
+        if all(it.ndim == 0 for it in given.values()):
+            results = tuple(it.reshape([]) for it in results)
+        return results[0] if visible == 1 else results
     # In a graph, a value may be told that it needs a gradient after it has been used.
     wanted = [name for name, array in given.items() if not (is_eager and array.stop_gradient)]
     op = op.for_training or op

@@ -46,11 +46,13 @@ def _with_mapped_axis(sample: Call, arrays: Mapping[str, Any], size: Any) -> Cal
     return Call(sample.backend, sample.op, values)
 
 
-def _broadcasting(call: Call) -> Any:
+def _broadcasting(call: Call, shared: Mapping[str, Any]) -> Any:
     """The `batch` rule of every elementwise op."""
     rank = max(array.ndim for array in call.arrays().values())
     shapes = call.input_shapes()
-    changes = {name: it.reshape(widened(it.shape, rank)) for name, it in call.arrays().items()}
+    # An input that the samples share broadcasts, which makes its gradient one sum over them all.
+    arrays = call.arrays() | {name: it[None] for name, it in shared.items() if not shapes}
+    changes = {name: it.reshape(widened(it.shape, rank)) for name, it in arrays.items()}
     for name, shape in shapes.items():
         changes |= {name: widened(shape, rank), name.replace("shape", "strides"): [0] * rank}
     results = as_tuple(call.run(**changes))
@@ -76,7 +78,7 @@ def batched(sample: Call, size: Any, axes: Mapping[str, int | None]) -> tuple[An
     if has_room and (op.batch or op.is_elementwise):
         call = _with_mapped_axis(sample, arrays, size)
         shared = {name: sample.values[name] for name in arrays if axes[name] is None}
-        results = as_tuple(op.batch(call, shared) if op.batch else _broadcasting(call))
+        results = as_tuple((op.batch or _broadcasting)(call, shared))
         # A gradient that is not wanted is an empty placeholder, which lacks the mapped axis.
         wanted = sample.values.get("wanted", -1)
         return tuple(it if wanted >> i & 1 else it.expand(size, 0) for i, it in enumerate(results))

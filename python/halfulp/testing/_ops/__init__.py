@@ -3,6 +3,7 @@
 from .base import Op
 from .compare import AllClose, IsClose
 from .convert import Cast, Eye
+from .indexed import INDEXED
 from .movers import Frame, MaskedSelect, Pad
 from .pointwise import POINTWISE
 from .pooling import POOLS
@@ -10,6 +11,7 @@ from .products import PRODUCTS
 from .reductions import REDUCTIONS
 from .resampling import Dropout, Interpolate
 from .softmax import SOFTMAX
+from .updates import UPDATES
 
 # The audit lists the ops in this order.
 OPS: dict[str, Op] = {
@@ -29,5 +31,7 @@ OPS: dict[str, Op] = {
         *PRODUCTS,
         *REDUCTIONS,
         *SOFTMAX,
+        *UPDATES,
+        *INDEXED,
     )
 }

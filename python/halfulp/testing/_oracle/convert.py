@@ -1,5 +1,6 @@
 """`cast` and `eye`."""
 
+import math
 import operator
 from typing import Any
 
@@ -21,6 +22,14 @@ def cast_grad(grad_out: Array, x: Array, dtype: Any) -> Array:
 def widen(x: Array) -> Array:
     """`x` in float64, which holds every value of every format."""
     return cast(x, "float64")
+
+
+def real_number(number: Any) -> float:
+    """A scalar argument as the float64 that it counts as."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
 
 
 def eye(

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/update/kernels.h"
+
+// The vector kernels for runs of any length. These functions set the rounding mode.
+namespace halfulp::cpu::updates {
+
+// Whether the vector tier can take a number as an operand. With every finite operand in this
+// range, nothing overflows or underflows in a double.
+bool is_moderate(double number);
+
+// `results.settle` runs in the default mode.
+void round_run(const Kernels& kernels, Form form, const Sources& sources, int64_t count,
+               const Results& results, const HalfPlan* halves = nullptr);
+
+// Adds element i to sum i % period, where the period is a multiple of kBlock.
+void add_run(const Kernels& kernels, Form form, const Sources& sources, int64_t count,
+             const Sums& sums, int64_t period);
+
+}  // namespace halfulp::cpu::updates

@@ -1,0 +1,141 @@
+// The two kernels. Adding chooses among the methods in sums.h.
+
+#include <cmath>
+#include <cstring>
+
+#include "core/layout.h"
+#include "cpu/copy.h"
+#include "cpu/float_mode.h"
+#include "cpu/parallel.h"
+#include "cpu/update/runs.h"
+#include "ops/indexed/cpu/indices.h"
+#include "ops/indexed/cpu/sums.h"
+#include "ops/indexed/kernels.h"
+
+namespace halfulp::cpu {
+namespace {
+
+using Axes = IndexPlan::Axes;
+constexpr size_t kTable = IndexPlan::kTable;
+constexpr size_t kItems = IndexPlan::kItems;
+constexpr size_t kIndex = IndexPlan::kIndex;
+
+void fill_with_zeros(const View& view) {
+  const int width = size_of(view.dtype);
+  parallel_for(element_count(view.shape), 1, [&](int64_t begin, int64_t end) {
+    std::memset(static_cast<std::byte*>(view.data) + begin * width, 0, (end - begin) * width);
+  });
+}
+
+// Copies the items so that the elements of each row are adjacent. They stay broadcast along any
+// other axis, so the gradient of a sum needs only one row.
+void pack_rows(IndexedSum& sum, Scratch& memory) {
+  IndexPlan& plan = sum.plan;
+  CopyLoop loop;
+  int64_t count = 1;
+  for (Axes* axes : {&plan.rows, &plan.terms, &plan.batch}) {
+    for (int axis = axes->rank() - 1; axis >= 0; --axis) {
+      Axes::Axis& step = (*axes)[axis];
+      if (count > 1 && (step.stride[kItems] == 0 || step.length == 1)) continue;
+      loop.push_back({step.length, {count, step.stride[kItems]}});
+      step.stride[kItems] = std::exchange(count, count * step.length);
+    }
+  }
+  const int width = size_of(sum.dtype);
+  void* packed = memory.reserve<std::byte>(count * width);
+  parallel_copy(loop, packed, sum.items, width);
+  sum.items = packed;
+}
+
+void add_up(IndexedSum sum) {
+  const DefaultFloatMode mode;
+  const IndexPlan& plan = sum.plan;
+  const bool has_bounds = std::isfinite(sum.alpha) && updates::is_moderate(sum.alpha);
+  const Axes::Axis row = plan.rows[plan.rows.rank() - 1];
+  const RowSumKernels* row_kernels = row_sum_kernels(sum.dtype, row.length);
+  if (has_bounds && row_kernels != nullptr && row_kernels->lanes <= row.length &&
+      row.stride[kTable] == 1) {
+    Scratch memory;
+    if (row.stride[kItems] != 1) pack_rows(sum, memory);
+    return add_by_groups(sum, row_kernels);
+  }
+  const updates::Kernels* kernels = update_kernels(sum.dtype);
+  const bool is_dense = plan.places.size() / kMostPlacesForATerm <= plan.terms.size();
+  if (has_bounds && kernels != nullptr && is_dense && sum.skipped < 0 && !sum.averages) {
+    return add_in_cells(sum, *kernels);
+  }
+  add_by_groups(sum, nullptr);
+}
+
+template <class T>
+void pick(const IndexPlan& plan, int64_t skipped, const T* table, const int64_t* indices,
+          T* items) {
+  Axes walk;
+  for (const Axes* axes : {&plan.batch, &plan.terms, &plan.rows}) {
+    for (int axis = 0; axis < axes->rank(); ++axis) {
+      if ((*axes)[axis].length != 1) walk.push_back((*axes)[axis]);
+    }
+  }
+  walk.sort_by(kItems);
+  walk.merge();
+  const Axes::Offsets step = walk[walk.rank() - 1].stride;
+  const bool has_rows = step == Axes::Offsets{1, 1, 0};
+  parallel_for(walk.size(), has_rows ? 1 : 4, [&](int64_t begin, int64_t end) {
+    walk.for_each_run(begin, end, [&](const Axes::Offsets& at, int64_t count) {
+      const int64_t* index = indices + at[kIndex];
+      T* to = items + at[kItems];
+      if (has_rows && *index != skipped) {
+        std::memcpy(to, table + at[kTable] + plan.offset_of(*index), count * sizeof(T));
+        return;
+      }
+      const T* from = table + at[kTable];
+      if (step[kIndex] == 1 && step[kItems] == 1 && skipped < 0 && plan.places.rank() == 1) {
+        const int64_t along = step[kTable];
+        const int64_t across = plan.places[0].stride[kTable];
+        for (int64_t i = 0; i < count; ++i) to[i] = from[i * along + index[i] * across];
+        return;
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t place = index[i * step[kIndex]];
+        to[i * step[kItems]] =
+            place == skipped ? 0 : from[i * step[kTable] + plan.offset_of(place)];
+      }
+    });
+  });
+}
+
+int64_t item_count(const IndexPlan& plan) {
+  return plan.batch.size() * plan.terms.size() * plan.rows.size();
+}
+
+}  // namespace
+
+void add_items(const Indexing& indexing, const ConstView* start, const ConstView& index,
+               const ConstView& items, const View& table) {
+  const CheckedIndices indices(indexing, index, table.shape);
+  if (element_count(table.shape) == 0) return;
+  if (start == nullptr) {
+    fill_with_zeros(table);
+  } else if (start->data != table.data) {
+    parallel_copy(CopyLoop(table.shape, {table.strides, start->strides}), table.data, start->data,
+                  size_of(table.dtype));
+  }
+  if (element_count(index.shape) == 0) return;
+  add_up({IndexPlan(indexing, table, indices.view(), items), table.dtype, table.data, items.data,
+          indices.data(), indexing.alpha, indexing.skipped, indexing.averages});
+}
+
+void pick_items(const Indexing& indexing, const ConstView& table, const ConstView& index,
+                const View& items) {
+  const CheckedIndices indices(indexing, index, table.shape);
+  if (element_count(items.shape) == 0) return;
+  if (element_count(index.shape) == 0) return fill_with_zeros(items);
+  const IndexPlan plan(indexing, table, indices.view(), items);
+  if (item_count(plan) < element_count(items.shape)) fill_with_zeros(items);
+  with_format(table.dtype, [&]<class F>(F) {
+    pick(plan, indexing.skipped, static_cast<const BitsOf<F>*>(table.data), indices.data(),
+         static_cast<BitsOf<F>*>(items.data));
+  });
+}
+
+}  // namespace halfulp::cpu
