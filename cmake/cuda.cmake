@@ -15,7 +15,7 @@ find_package(CUDAToolkit REQUIRED)
 file(GLOB dispatch_sources CONFIGURE_DEPENDS src/ops/*/op.cc src/ops/supported.cc)
 set_source_files_properties(${dispatch_sources} PROPERTIES COMPILE_DEFINITIONS HALFULP_CUDA)
 
-add_executable(print_lgamma_tables scripts/lgamma_tables.cc src/ops/pointwise/tables.cc)
+add_executable(print_lgamma_tables scripts/lgamma_tables.cc)
 target_link_libraries(print_lgamma_tables PRIVATE halfulp_internal)
 add_custom_command(OUTPUT lgamma_tables.inc COMMAND print_lgamma_tables lgamma_tables.inc
   DEPENDS print_lgamma_tables)

@@ -9,6 +9,7 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from . import _native, _ops, grad
+from ._ops.activations import *  # noqa: F403
 from ._ops.compare import *  # noqa: F403
 from ._ops.conv import *  # noqa: F403
 from ._ops.convert import *  # noqa: F403
@@ -19,6 +20,7 @@ from ._ops.movement import *  # noqa: F403
 from ._ops.pointwise import *  # noqa: F403
 from ._ops.pool import *  # noqa: F403
 from ._ops.ranges import *  # noqa: F403
+from ._ops.power import *  # noqa: F403
 from ._ops.reduce import *  # noqa: F403
 from ._ops.resampling import *  # noqa: F403
 from ._ops.softmax import *  # noqa: F403
@@ -28,6 +30,7 @@ from ._runtime import cpu_target, cpu_targets
 __version__ = _native.VERSION
 
 __all__ = ["cpu_target", "cpu_targets", "grad"]
+__all__ += _ops.activations.__all__
 __all__ += _ops.compare.__all__
 __all__ += _ops.conv.__all__
 __all__ += _ops.convert.__all__
@@ -38,6 +41,7 @@ __all__ += _ops.movement.__all__
 __all__ += _ops.pointwise.__all__
 __all__ += _ops.pool.__all__
 __all__ += _ops.ranges.__all__
+__all__ += _ops.power.__all__
 __all__ += _ops.reduce.__all__
 __all__ += _ops.resampling.__all__
 __all__ += _ops.softmax.__all__

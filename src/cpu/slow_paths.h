@@ -13,7 +13,7 @@ enum class SlowPath : uint8_t {
   kReorderedSum,       // A separable sum was tried again with its axes in another order.
   kExactSum,           // No bounds settled this sum.
   kRationalSum,        // An exact sum had several divisors.
-  kDigamma,            // A float32 product lay too near a rounding boundary.
+  kTableProduct,       // A float32 product with a table lay too near a rounding boundary.
   kIsClose,            // A float32 difference lay too near the tolerance.
   kProductRefined,     // A float32 estimate did not settle this sum of products.
   kProductBounds,      // A double sum of products near this one was inexact, so it needed a bound.
@@ -27,15 +27,12 @@ enum class SlowPath : uint8_t {
   kMultiprecision,     // A result or a row was computed with MPFR.
 };
 
-inline constexpr std::array kSlowPathNames{"double_sum",      "banded_sum",
-                                           "reordered_sum",   "exact_sum",
-                                           "rational_sum",    "digamma",
-                                           "isclose",         "product_refined",
-                                           "product_bounds",  "product_second_pass",
-                                           "product_exact",   "sum_second_pass",
-                                           "sum_digits",      "running_sum_exact",
-                                           "refined_softmax", "double_double",
-                                           "multiprecision"};
+inline constexpr std::array kSlowPathNames{
+    "double_sum",     "banded_sum",          "reordered_sum",   "exact_sum",
+    "rational_sum",   "table_product",       "isclose",         "product_refined",
+    "product_bounds", "product_second_pass", "product_exact",   "sum_second_pass",
+    "sum_digits",     "running_sum_exact",   "refined_softmax", "double_double",
+    "multiprecision"};
 using SlowPathCounts = std::array<int64_t, kSlowPathNames.size()>;
 
 // Counts on this thread alone, so that data which is often slow causes no contention.

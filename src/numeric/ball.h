@@ -24,6 +24,7 @@ class Ball {
   }
   static constexpr Ball unknown() { return {0, 0, std::numeric_limits<double>::infinity()}; }
   static Ball ln2() { return {0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56, 0x1p-110}; }
+  static Ball pi() { return {0x1.921fb54442d18p+1, 0x1.1a62633145c07p-53, 0x1p-108}; }
 
   [[nodiscard]] double nearest() const { return high_; }
   [[nodiscard]] double low() const { return low_; }

@@ -41,10 +41,14 @@ std::vector<SupportedKernel> supported_kernels() {
   for (const char* op : {"dropout", "dropout_backward"}) list(op, kDropout);
   list("frame", kFrame);
   list("frame_backward", kFrameBackward);
-#define HALFULP_LIST(name, Function) \
-  list(#name, kPointwise<Function>); \
-  list(#name "_backward", kPointwiseBackward<Function>);
-  HALFULP_POINTWISE_FUNCTIONS(HALFULP_LIST)
+  list("lgamma", kLgamma);
+  list("lgamma_backward", kLgammaBackward);
+#define HALFULP_BOTH(name, Formula) #name, #name "_backward",
+  for (const char* op : {HALFULP_SIMPLE_FUNCTIONS(HALFULP_BOTH) "gelu", "gelu_backward", "softplus",
+                         "softplus_backward", "elu", "elu_backward", "glu", "glu_backward", "pow",
+                         "pow_backward_x", "pow_backward_exponent"}) {
+    list(op, kPointwise);
+  }
   list("masked_select", kMaskedSelect);
   list("masked_select_backward", kMaskedSelectBackward);
   list("isclose", kIsClose);

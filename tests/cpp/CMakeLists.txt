@@ -1,8 +1,8 @@
 find_package(GTest REQUIRED)
 
 # Arrays, and the calls that the tests and the fuzzer draw.
-add_library(halfulp_test_support OBJECT agreement.cc arrays.cc calls.cc draw.cc product_calls.cc
-  reduce_calls.cc resampling_calls.cc softmax_calls.cc update_calls.cc)
+add_library(halfulp_test_support OBJECT agreement.cc arrays.cc calls.cc draw.cc
+  pointwise_calls.cc product_calls.cc reduce_calls.cc resampling_calls.cc softmax_calls.cc update_calls.cc)
 target_link_libraries(halfulp_test_support PUBLIC halfulp_internal OpenMP::OpenMP_CXX ${cuda_runtime})
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
@@ -36,6 +36,10 @@ gtest_discover_tests(halfulp_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES DISC
 add_executable(halfulp_pool_methods EXCLUDE_FROM_ALL pool_methods_table.cc ${objects})
 target_link_libraries(halfulp_pool_methods PRIVATE halfulp_test_support)
 add_custom_target(pool_methods_table halfulp_pool_methods USES_TERMINAL)
+
+# Checks the pointwise functions at every float32. Its file describes its arguments.
+add_executable(halfulp_every_float EXCLUDE_FROM_ALL every_float.cc ${objects})
+target_link_libraries(halfulp_every_float PRIVATE halfulp_internal OpenMP::OpenMP_CXX ${cuda_runtime})
 
 # Only clang links this. See `make fuzz`.
 add_executable(halfulp_fuzzer EXCLUDE_FROM_ALL fuzzer.cc ${objects})

@@ -7,6 +7,7 @@
 #include "core/dtype.h"
 #include "core/layout.h"
 #include "halfulp/halfulp.h"
+#include "pointwise_calls.h"
 #include "product_calls.h"
 #include "reduce_calls.h"
 #include "resampling_calls.h"
@@ -331,6 +332,8 @@ const std::vector<Family> kFamilies{
     {.name = "interpolate", .try_call = interpolate_call, .has_float32_kernels = true},
     {.name = "dropout", .try_call = dropout_call, .has_float32_kernels = true},
     {"lgamma", lgamma_call},
+    {.name = "pointwise", .try_call = pointwise_call, .has_float32_kernels = true},
+    {.name = "pow", .try_call = pow_call, .has_float32_kernels = true},
     {"cast", cast_call},
     {"isclose", isclose_call},
     {"eye", eye_call, true},

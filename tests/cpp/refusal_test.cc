@@ -140,6 +140,28 @@ const std::vector<Function> kFunctions{
      "lgamma",
      {dy(kX), kTiedX, kDx},
      [](const Views& v) { lgamma_backward(v[0], v[1], v[2]); }},
+    {"silu", "silu", {kReadX, result(kX)}, [](const Views& v) { silu(v[0], v[1]); }},
+    {"silu_backward",
+     "silu",
+     {dy(kX), kTiedX, kDx},
+     [](const Views& v) { silu_backward(v[0], v[1], v[2]); }},
+    {"glu", "glu", {kReadX, result({2, 3, 1})}, [](const Views& v) { glu(v[0], -1, v[1]); }},
+    {"glu_backward",
+     "glu",
+     {dy({2, 3, 1}), kTiedX, kDx},
+     [](const Views& v) { glu_backward(v[0], v[1], -1, v[2]); }},
+    {"pow",
+     "pow",
+     {kReadX, tied("exponent", {3, 1}), result(kX)},
+     [](const Views& v) { pow(v[0], v[1], v[2]); }},
+    {"pow_backward_x",
+     "pow",
+     {dy(kX), kReadX, tied("exponent", {3, 1}), gradient(kX)},
+     [](const Views& v) { pow_backward_x(v[0], v[1], v[2], v[3]); }},
+    {"pow_backward_exponent",
+     "pow",
+     {dy(kX), kReadX, tied("exponent", {3, 1}), gradient({3, 1})},
+     [](const Views& v) { pow_backward_exponent(v[0], v[1], v[2], v[3]); }},
     {"masked_select",
      "masked_select",
      {kReadX, kMask},
@@ -548,6 +570,7 @@ TEST(Refusal, OfUnknownEnumerators) {
   expect_refusal("conv3d", "data_format", [&] { conv_shape(kX, kFilters, {format}); });
   expect_refusal("pad", "data_format", [&] { pad_shape(kX, {.data_format = format}); });
   expect_refusal("pad", "mode", [] { pad_shape(kX, {.mode = static_cast<PadMode>(kBadEnum)}); });
+  expect_refusal("gelu", "approximate", [] { gelu({}, static_cast<GeluForm>(kBadEnum), {}); });
   expect_refusal("halfulp", "dtype", [] { size_of(static_cast<DType>(kBadEnum)); });
   expect_refusal("halfulp", "dtype", [] { name_of(static_cast<DType>(kBadEnum)); });
   expect_refusal("halfulp", "device", [] { name_of(static_cast<DeviceType>(kBadEnum)); });

@@ -12,7 +12,7 @@ import numpy as np
 
 import halfulp
 from halfulp.testing._ops import OPS
-from halfulp.testing._ops.pointwise import POINTWISE
+from halfulp.testing._ops.functions import POINTWISE
 from samples import BFLOAT16, FLOAT16
 
 THREADS = 8

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import halfulp
-from halfulp.testing._ops.pointwise import POINTWISE
+from halfulp.testing._ops.functions import POINTWISE
 
 X = np.ones((1, 2, 4, 4), np.float16)
 Y = np.ones((1, 2, 2, 2), np.float16)

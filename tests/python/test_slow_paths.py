@@ -67,8 +67,8 @@ CALLS = {
         3,
         1,
     ),
-    "digamma": (
-        "digamma",
+    "a table": (
+        "table_product",
         "grad.lgamma",
         np.full(3000, 3, FLOAT16),
         every_value(FLOAT16)[15000:18000],

@@ -16,8 +16,9 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from halfulp._ops import indexed, losses, pointwise, ranges, reduce, softmax, updates
+from halfulp._ops import activations, indexed, losses, pointwise, ranges, reduce, softmax, updates
 from halfulp.testing import assert_correct, from_torch
+from halfulp.testing._ops import OPS
 from halfulp.torch import counts, disable, enable, enabled
 from torch_calls import random_call
 from torch_support import CALLS, SHAPE, sample
@@ -30,6 +31,8 @@ POOLS = [
 REPLACED = [
     *POOLS,
     *pointwise.__all__,
+    *activations.__all__,
+    "pow",
     *reduce.__all__,
     *softmax.__all__,
     *losses.__all__,
@@ -135,7 +138,7 @@ def test_the_counter_tells_what_happened_to_each_call():
         pytest.param(op, dtype, marks=[] if is_quick else [pytest.mark.full])
         for op in REPLACED
         for dtype in ("float16", "bfloat16")
-        for is_quick in [dtype == "bfloat16" and op[-2:] not in ("1d", "3d")]
+        for is_quick in [dtype == "bfloat16" and op[-2:] not in ("1d", "3d") and OPS[op].is_quick]
     ],
 )
 def test_the_harness_finds_each_op_rounded(op, dtype):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import halfulp
-from halfulp._ops import OPS, pointwise
+from halfulp._ops import OPS, activations, pointwise
 from halfulp.torch import counts, disable, enable, enabled
 from torch_support import CALLS, MASK, SHAPE, each_call, sample
 
@@ -33,6 +33,8 @@ FORMS = {
     "_log_softmax": (IMAGE, (1, False), lambda x: halfulp.log_softmax(x, 1)),
     "mse_loss": (IMAGE, (sample(IMAGE, 1),), lambda x: halfulp.mse_loss(x, sample(IMAGE, 1))),
     **{name: (IMAGE, (), getattr(halfulp, name)) for name in pointwise.__all__},
+    **{name: (IMAGE, (), getattr(halfulp, name)) for name in activations.__all__},
+    "glu": (IMAGE, (0,), lambda x: halfulp.glu(x, 0)),
 }
 for _rank, _shape in [(1, IMAGE[1:]), (2, IMAGE), (3, VIDEO)]:
     for _name, _mode in [("reflection", "reflect"), ("replication", "replicate")]:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from halfulp._ops import pointwise
+from halfulp._ops import activations, pointwise
 from halfulp.torch import counts, enabled
 
 NAMES = [
@@ -16,6 +16,8 @@ NAMES = [
         for rank in (1, 2, 3)
     ),
     *pointwise.__all__,
+    *(f"nn.functional.{name}" for name in activations.__all__),
+    "pow",
     *[
         "nn.functional.pad",
         "nn.functional.interpolate",

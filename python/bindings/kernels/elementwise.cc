@@ -2,28 +2,10 @@
 #include "halfulp/cast.h"
 #include "halfulp/eye.h"
 #include "halfulp/isclose.h"
-#include "halfulp/pointwise.h"
 #include "kernels/kernels.h"
-#include "ops/pointwise/functions.h"
 
 namespace halfulp::bindings {
 namespace {
-
-template <auto kFunction>
-void pointwise(Call& call) {
-  const ConstView& x = call.array();
-  const View y = call.like(x, x.shape, x.dtype);
-  call.fill([&](const Context& context) { kFunction(x, y, context); });
-}
-
-template <auto kBackward>
-void pointwise_gradient(Call& call) {
-  const ConstView& dy = call.array();
-  const ConstView& x = call.array();
-  const ConstView layout = call.differentiated_input(dy);
-  const View dx = call.like(layout, layout.shape, layout.dtype);
-  call.fill([&](const Context& context) { kBackward(dy, x, dx, context); });
-}
 
 void converted(Call& call) {
   const ConstView& x = call.array();
@@ -73,13 +55,12 @@ void identity(Call& call) {
 
 }  // namespace
 
-#define HALFULP_BIND(name, Function) \
-  {#name, pointwise<halfulp::name>}, {#name "_backward", pointwise_gradient<name##_backward>},
-
 Kernels elementwise_kernels() {
-  return {{"cast", converted},     {"cast_backward", converted_gradient},
-          {"isclose", each_close}, {"allclose", all_close},
-          {"eye", identity},       HALFULP_POINTWISE_FUNCTIONS(HALFULP_BIND)};
+  return {{"cast", converted},
+          {"cast_backward", converted_gradient},
+          {"isclose", each_close},
+          {"allclose", all_close},
+          {"eye", identity}};
 }
 
 }  // namespace halfulp::bindings

@@ -14,6 +14,7 @@ using Kernels = std::map<std::string, Kernel*>;
 Kernels elementwise_kernels();
 Kernels indexed_kernels();
 Kernels movement_kernels();
+Kernels pointwise_kernels();
 Kernels pool_kernels();
 Kernels product_kernels();
 Kernels reduction_kernels();

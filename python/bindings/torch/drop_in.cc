@@ -385,6 +385,11 @@ Hooked* describe(const Replacement& replacement, const c10::OperatorHandle& hand
   return hooked;
 }
 
+bool take_the_same_types(const c10::OperatorHandle& a, const c10::OperatorHandle& b) {
+  return std::ranges::equal(a.schema().arguments(), b.schema().arguments(),
+                            [](const auto& x, const auto& y) { return *x.type() == *y.type(); });
+}
+
 // An op such as `lgamma` or `add.Tensor`, and whichever in-place and `out=` forms it has.
 std::vector<c10::OperatorHandle> forms_of(const std::string& whole_name) {
   const size_t dot = whole_name.find('.');
@@ -392,11 +397,15 @@ std::vector<c10::OperatorHandle> forms_of(const std::string& whole_name) {
   const std::string overload = dot == std::string::npos ? "" : whole_name.substr(dot + 1);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   std::vector forms{dispatcher.findSchemaOrThrow(name.c_str(), overload.c_str())};
-  for (const c10::OperatorName& other :
-       {c10::OperatorName(name + "_", overload),
-        c10::OperatorName(name, overload.empty() ? "out" : overload + "_out")}) {
-    if (const auto handle = dispatcher.findSchema(other)) forms.push_back(*handle);
+  // The in-place form of `pow.Tensor_Scalar` is `pow_.Scalar`, and `pow.Scalar` has none.
+  for (const std::string& other : {overload, overload.substr(overload.find('_') + 1)}) {
+    const auto handle = dispatcher.findSchema({name + "_", other});
+    if (!handle || !take_the_same_types(*handle, forms[0])) continue;
+    forms.push_back(*handle);
+    break;
   }
+  const auto out = dispatcher.findSchema({name, overload.empty() ? "out" : overload + "_out"});
+  if (out) forms.push_back(*out);
   return forms;
 }
 

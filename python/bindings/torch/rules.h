@@ -68,6 +68,7 @@ Rules indexed_rules();
 Rules matmul_rules();
 Rules movement_rules();
 Rules optimizer_rules();
+Rules pointwise_rules();
 Rules pool_rules();
 Rules reduction_rules();
 Rules resampling_rules();

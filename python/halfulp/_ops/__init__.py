@@ -3,6 +3,7 @@
 from .._declaration import OPS
 from .._public import GRADIENTS
 from . import (
+    activations,
     compare,
     conv,
     convert,
@@ -22,6 +23,7 @@ from . import (
 __all__ = [
     "GRADIENTS",
     "OPS",
+    "activations",
     "compare",
     "conv",
     "convert",
@@ -31,6 +33,7 @@ __all__ = [
     "movement",
     "pointwise",
     "pool",
+    "power",
     "ranges",
     "reduce",
     "resampling",

@@ -28,7 +28,7 @@ struct ExpPolynomial {
 // The shortest polynomial within 2^-bits of e^r, for |r| <= h = 0.3467 / kExpTableSize, that
 // Chebyshev economization finds. Each step takes the top term away with a multiple of T_n(r / h),
 // which is at most 1 in size. 1.415 bounds e^h.
-consteval ExpPolynomial exp_polynomial(int bits) {
+constexpr ExpPolynomial exp_polynomial(int bits) {
   constexpr int kSize = ExpPolynomial::kMostDegree + 1;
   constexpr double kReach = 0.3467 / kExpTableSize;
   std::array<std::array<double, kSize>, kSize> chebyshev{{{1}, {0, 1 / kReach}}};
@@ -61,7 +61,7 @@ inline constexpr double kQuickExpError = detail::exp_polynomial(kBits).error +
                                                         ? 17
                                                         : 17 + 1.4 * kQuickExpRange);
 
-// e^x = 2^k e^r for x <= 0, where k is a multiple of 1 / kExpTableSize. It keeps a NaN.
+// e^x = 2^k e^r for x <= kQuickExpRange, where k is a multiple of 1 / kExpTableSize. It keeps NaN.
 template <int kBits>
 HWY_INLINE Doubles quick_exp(Doubles x) {
   constexpr detail::ExpPolynomial kSeries = detail::exp_polynomial(kBits);

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from halfulp.testing import Case
+from halfulp.testing._ops import OPS
 
 ROOT = Path(__file__).parents[3]
+SLOW_OPS = [name for name, op in OPS.items() if not op.is_quick]
 
 # Some frameworks approximate a pointwise function with an absolute error, even in float32, and so
 # fail on its tails. These few values are enough to show that an entry names the right function.
@@ -19,6 +21,7 @@ def in_both_dtypes(name, values, quick_every=1):
     """The quick run takes every `quick_every`th value, in alternate dtypes; the full run, all."""
     dtypes = ["float16", "bfloat16"]
     quick = set(zip(range(0, len(values), quick_every), itertools.cycle(dtypes)))
+    quick -= {(i, dtype) for i, dtype in quick if values[i] in SLOW_OPS}
     cases = [
         pytest.param(value, dtype, marks=[] if (i, dtype) in quick else [pytest.mark.full])
         for i, value in enumerate(values)

@@ -6,7 +6,7 @@ from harness_support import MODERATE_CASES, in_both_dtypes, through_float32
 
 from halfulp.testing import assert_correct, check, from_jax, from_onnxruntime, from_torch
 from halfulp.testing._ops import OPS
-from halfulp.testing._ops.pointwise import POINTWISE
+from halfulp.testing._ops.functions import POINTWISE
 
 
 def torch_convert(x, dtype):

@@ -8,7 +8,7 @@ import pytest
 from harness_support import MODERATE_CASES, ROOT, through_float32
 
 from halfulp.testing import Case, Reference, assert_correct, check, from_paddle
-from halfulp.testing._ops.pointwise import POINTWISE
+from halfulp.testing._ops.functions import POINTWISE
 
 SLOW = ["avg_pool1d", "avg_pool3d", "adaptive_avg_pool1d", "adaptive_avg_pool3d", "lgamma"]
 SLOW += ["matmul", "linear", "addmm", "conv2d", "conv_transpose2d"]

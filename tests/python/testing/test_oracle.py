@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from halfulp.testing import _oracle as oracle
-from halfulp.testing._ops.pointwise import POINTWISE
+from halfulp.testing._ops.functions import POINTWISE
 from halfulp.testing._oracle.formats import FORMATS, bits_of
 from halfulp.testing._oracle.pointwise import FIRST_PRECISION, LOST_BITS, ExactFunction
 from known_cases import each_known_case

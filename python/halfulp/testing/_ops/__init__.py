@@ -3,10 +3,11 @@
 from .base import Op
 from .compare import AllClose, IsClose
 from .convert import Cast, Eye
+from .functions import POINTWISE
 from .indexed import INDEXED
 from .movers import Frame, MaskedSelect, Pad
-from .pointwise import POINTWISE
 from .pooling import POOLS
+from .power_and_glu import Glu, Pow
 from .products import PRODUCTS
 from .reductions import REDUCTIONS
 from .resampling import Dropout, Interpolate
@@ -23,6 +24,8 @@ OPS: dict[str, Op] = {
         Interpolate(),
         Dropout(),
         *POINTWISE,
+        Pow(),
+        Glu(),
         MaskedSelect(),
         IsClose(),
         AllClose(),

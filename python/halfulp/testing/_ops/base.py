@@ -90,6 +90,8 @@ class Op(ABC):
     # The arguments that ask for further results, and that the gradient therefore does not take.
     result_options: tuple[str, ...] = ()
     layouts: tuple[str, ...] = LAYOUTS
+    # Whether the quick tests run the harness on the op. They take one of several that are alike.
+    is_quick = True
     # The number of spatial axes, if the op has 1d, 2d and 3d forms. Quick tests take one form.
     rank: int | None = None
     # Whether each result is a sum over a count, so that a wrong divisor is a possible fault.

@@ -1,11 +1,12 @@
-"""The pointwise functions. A new one is a row of `POINTWISE`, at the end of this file."""
+"""The entry of a pointwise function. Each function is a row of the table in functions.py."""
 
+import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-import gmpy2
 import numpy as np
 from numpy.random import Generator
 
@@ -21,13 +22,14 @@ from .._expectation import (
 )
 from .._oracle.convert import cast
 from .._oracle.formats import Array, Format
-from .._oracle.pointwise import ExactFunction
+from .._oracle.pointwise import as_real, with_parameters
 from .._oracle.sums import check_grad_out
 from .._values import FOR_ELEMENTS, draw
-from .base import Call, Function, Op, Setup, offered
+from .base import Arguments, Call, Function, Op, Setup, Typical, offered
 
-# A function of x and of the formula's exact value y at x. Both are float64 arrays.
-Rule = Callable[[Array, Array], Any]
+# A function of x, of the formula's exact value y at x, and of the op's parameters. x and y are
+# float64 arrays.
+Rule = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -36,24 +38,26 @@ class Formula:
 
     Attributes:
         mpfr: the formula in gmpy2's operations, for every x including NaN and the infinities. It
-            must not lose more than 8 bits by cancellation, which a test checks.
+            has the op's signature, and must not lose more than 8 bits, which a test checks.
         fp32_error: the absolute error that level "fp32" allows before the last rounding.
         fp32_overflows: where a float32 kernel may overflow, so that an infinity or NaN is excused.
-        wide_scale: halfulp's error in float32 and float64 is below 2^-48 times this, before the
-            last rounding.
+        wide_scale: None if halfulp rounds correctly in float32 and float64 too. Otherwise its error
+            there is below 2^-48 times this, before the last rounding.
     """
 
-    mpfr: Callable[[Any], Any]
-    fp32_error: Rule = lambda x, y: FEW_FLOAT32_ULPS * np.abs(y) + FLOAT32_TINY
-    fp32_overflows: Rule = lambda x, y: np.abs(y) > FLOAT32_MAX
-    wide_scale: Rule = lambda x, y: np.abs(y)
+    mpfr: Callable[..., Any]
+    fp32_error: Rule = lambda x, y, **_: FEW_FLOAT32_ULPS * np.abs(y) + FLOAT32_TINY
+    fp32_overflows: Rule = lambda x, y, **_: np.abs(y) > FLOAT32_MAX
+    wide_scale: Rule | None = None
 
 
 class Pointwise(Op):
     """The entry of a function of one array, whose gradient is `grad_out * derivative(x)`.
 
     `torch`, `paddle` and `jax` give that framework's function as a path below its top module, and
-    `onnx` names the operator. `data` says what the benchmark fills x with.
+    `onnx` names the operator. Only PyTorch's is called with parameters other than the defaults.
+    `variants` lists such parameters. `workload` says what the benchmark of memory-bound ops fills x
+    with, if it has the op. A function that `is_model` stands for the others in the slower tests.
     """
 
     gradient_reads = ("x",)
@@ -64,33 +68,53 @@ class Pointwise(Op):
         *,
         value: Formula,
         derivative: Formula,
+        variants: Sequence[Arguments] = (),
         torch: str | None = None,
         paddle: str | None = None,
         jax: str | None = None,
         onnx: str | None = None,
-        data: str = "normal",
+        workload: str | None = None,
+        is_model: bool = False,
     ) -> None:
-        function, slope = ExactFunction(value.mpfr), ExactFunction(derivative.mpfr)
+        # Many tests use a model's values, so those are kept. All functions' would take 500 MB.
+        keep = functools.cache(with_parameters) if is_model else with_parameters
 
-        def exact(x: Array) -> Array:
-            return function.times(np.ones_like(x), x)
+        def exact(x: Array, *positional: Any, **named: Any) -> Array:
+            args = self._normalised(x, *positional, **named)
+            return keep(value.mpfr, **args).times(np.ones_like(x), x)
 
-        def exact_grad(grad_out: Array, x: Array) -> Array:
+        def exact_grad(grad_out: Array, x: Array, *positional: Any, **named: Any) -> Array:
             check_grad_out(grad_out, x, x.shape)
-            return slope.times(grad_out, x)
+            args = self._normalised(x, *positional, **named)
+            return keep(derivative.mpfr, **args).times(grad_out, x)
 
         super().__init__(name, exact, exact_grad)
-        self.value, self.derivative = value, derivative
+        exact.__signature__ = inspect.signature(value.mpfr)  # type: ignore[attr-defined]
+        self.value, self.derivative, self.variants = value, derivative, [{}, *variants]
         self.torch_name, self.paddle_name, self.jax_name, self.onnx_name = torch, paddle, jax, onnx
-        self.workloads = [{"name": name, "shape": [1 << 22], "data": data, "args": {}}]
+        self.is_quick = is_model
+        if workload:
+            self.workloads = [{"name": name, "shape": [1 << 22], "data": workload, "args": {}}]
+
+    def _normalised(self, *positional: Any, **named: Any) -> Arguments:
+        """All the parameters, as floats and as strings in lower case."""
+        given = vars(self.bind(*positional, **named))
+        return {
+            name: given[name].lower() if isinstance(default, str) else as_real(given[name])
+            for name, default in self.parameters().items()
+        }
 
     def setups(self, fmt: Format, rng: Generator, backward: bool) -> Iterator[Setup]:
         for shape in ((7,), (5, 20), (2, 3, 5, 67)):
             yield Setup(shape, kinds=FOR_ELEMENTS)
         edges = [0.0, -0.0, 1, 2, -1, -2, np.inf, -np.inf, np.nan]
-        patterns = rng.choice(1 << 16, 1 << 13) if backward else np.arange(1 << 16)
-        for x in (cast(np.array(edges), fmt.dtype), fmt.from_bits(patterns)):
-            yield Setup(x.shape, kinds=("negative", "wide") if backward else ["wide"], extra=x)
+        kinds = ("negative", "wide") if backward else ("wide",)
+        for args in self.variants:
+            if args:
+                yield Setup((5, 20), args, FOR_ELEMENTS)
+            patterns = rng.choice(1 << 16, 1 << 13) if backward else np.arange(1 << 16)
+            for x in (cast(np.array(edges), fmt.dtype), fmt.from_bits(patterns)):
+                yield Setup(x.shape, args, kinds, extra=x)
 
     def inputs(
         self, setup: Setup, kind: str, fmt: Format, rng: Generator, backward: bool
@@ -103,75 +127,52 @@ class Pointwise(Op):
         return case.inputs[0]
 
     def expect_results(self, case: Case) -> Sequence[Expectation]:
+        args = self._normalised(*case.inputs, **case.args)
+
         def derive_bound() -> Bound:
             x = as_float64(case.inputs[0])
-            y = self.exact(x)
-            overflows = np.isfinite(x) & self.value.fp32_overflows(x, y)
-            return Bound(y, self.value.fp32_error(x, y), overflows)
+            y = self.exact(x, **args)
+            overflows = np.isfinite(x) & self.value.fp32_overflows(x, y, **args)
+            return Bound(y, self.value.fp32_error(x, y, **args), overflows)
 
-        return [Expectation(self.exact(*case.inputs), derive_bound)]
+        return [Expectation(self.exact(*case.inputs, **args), derive_bound)]
 
     def expect_gradients(self, grad_out: Array, case: Case) -> Expected:
+        args = self._normalised(*case.inputs, **case.args)
+
         def derive_bound() -> Bound:
             dy, x = as_float64(grad_out), as_float64(case.inputs[0])
-            slope = self.exact_grad(np.ones(x.shape), x)
-            error = np.abs(dy) * self.derivative.fp32_error(x, slope) + FLOAT32_TINY
-            overflows = np.isfinite(x) & self.derivative.fp32_overflows(x, slope)
+            slope = self.exact_grad(np.ones(x.shape), x, **args)
+            error = np.abs(dy) * self.derivative.fp32_error(x, slope, **args) + FLOAT32_TINY
+            overflows = np.isfinite(x) & self.derivative.fp32_overflows(x, slope, **args)
             return Bound(dy * slope, error, overflows)
 
-        return [Expectation(self.exact_grad(grad_out, *case.inputs), derive_bound)]
+        return [Expectation(self.exact_grad(grad_out, *case.inputs, **args), derive_bound)]
+
+    def in_torch(self, fn: Function, call: Call) -> Function:
+        args = {name: getattr(call, name) for name in self.parameters()}
+        return (lambda x: fn(x, **args)) if args else fn
+
+    def _require_defaults(self, call: Call) -> None:
+        for name, default in self.parameters().items():
+            offered(getattr(call, name) == default, name)
+
+    def in_paddle(self, fn: Function, call: Call) -> Any:
+        self._require_defaults(call)
+        return fn(call.x)
 
     def in_jax(self, jax: Any, call: Call) -> Any:
         offered(self.jax_name, self.name)
+        self._require_defaults(call)
         return attrgetter(str(self.jax_name))(jax)(call.x)
 
     def in_onnxruntime(self, run: Function, call: Call) -> Any:
         offered(self.onnx_name, self.name)
+        self._require_defaults(call)
         return run(self.onnx_name, [call.x], [call.x.dtype])[0]
 
+    def typical_calls(self, x: Array) -> list[Typical]:
+        return [Typical(self.name, {"x": x, **self.variants[-1]}, for_drop_in=self.is_quick)]
 
-POINTWISE = [
-    Pointwise(
-        "lgamma",
-        # Near a root, Lanczos's formula and the reflection formula cancel terms of about 4, so the
-        # float32 errors are absolute there.
-        value=Formula(
-            lambda x: gmpy2.lgamma(x)[0],
-            fp32_error=lambda x, y: FEW_FLOAT32_ULPS * np.maximum(np.abs(y), 4),
-            # Stirling's leading term overflows float32 a little before the result does.
-            fp32_overflows=lambda x, y: x * np.log(x) > FLOAT32_MAX,
-            wide_scale=lambda x, y: np.maximum(np.abs(y), 1),
-        ),
-        derivative=Formula(
-            gmpy2.digamma,
-            fp32_error=lambda x, y: FEW_FLOAT32_ULPS * np.maximum(np.abs(y), 4),
-            wide_scale=lambda x, y: np.abs(y) + 1 + np.log1p(np.maximum(-x, 0)),
-        ),
-        torch="lgamma",
-        paddle="lgamma",
-        jax="lax.lgamma",
-        data="positive",
-    ),
-    Pointwise(
-        "sigmoid",
-        # Below x = -88.7, exp(-x) overflows float32, so that a kernel may give 0 for a subnormal.
-        value=Formula(
-            lambda x: 1 / (1 + gmpy2.exp(-x)),
-            fp32_error=lambda x, y: np.where(x < -np.log(FLOAT32_MAX), y, FEW_FLOAT32_ULPS * y),
-        ),
-        # This equals s (1 - s), but does not cancel. A float32 kernel may use s (1 - s), and then
-        # its error follows s, which for a positive x is nearly 1.
-        derivative=Formula(
-            lambda x: (gmpy2.sech(x / 2) / 2) ** 2,
-            fp32_error=lambda x, y: np.where(
-                x < -np.log(FLOAT32_MAX), y, FEW_FLOAT32_ULPS / (1 + np.exp(-x))
-            ),
-            # A subnormal derivative has lost bits before it is multiplied by dy.
-            wide_scale=lambda x, y: np.abs(y) + 2.0**-1025,
-        ),
-        torch="sigmoid",
-        paddle="nn.functional.sigmoid",
-        jax="nn.sigmoid",
-        onnx="Sigmoid",
-    ),
-]
+    def small_calls(self, normal: Callable[..., Array]) -> list[Arguments]:
+        return [{"x": normal(2, 3, 5), **self.parameters()}]

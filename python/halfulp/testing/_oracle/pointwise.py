@@ -4,7 +4,9 @@ This is Ziv's method. f is evaluated at some precision, which encloses the produ
 Where the two ends of the interval round differently, f is evaluated again at twice the precision.
 """
 
+import functools
 import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +27,7 @@ _KEPT_BITS = 61
 # A value beyond MPFR's range is replaced by 2 to plus or minus this power. Times any finite factor,
 # the replacement rounds as the real value does.
 _FAR_EXPONENT = 1 << 20
+_EXACT = gmpy2.context(precision=128)
 
 
 # A value is (negative, mantissa, exponent, infinite, nan). Unless it is finite, its mantissa is 0.
@@ -105,3 +108,52 @@ class ExactFunction:
             exponent = _FAR_EXPONENT if gmpy2.is_infinite(y) else -_FAR_EXPONENT
             return (negative, 1 << (precision - 1), exponent, False, False)
         return (negative, 0, 0, gmpy2.is_infinite(y), gmpy2.is_nan(y))
+
+
+def as_real(number: Any) -> float:
+    """Any spelling of a real number, rounded to float64."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def with_parameters(formula: Callable[..., Any], **parameters: float | str) -> ExactFunction:
+    """The function of x, which keeps its values between calls with the same parameters."""
+    # As bytes, the two zeros differ and a NaN equals itself.
+    key = [(k, v if isinstance(v, str) else struct.pack("d", v)) for k, v in parameters.items()]
+    return _with_parameters(formula, tuple(key))
+
+
+@functools.lru_cache(maxsize=8)
+def _with_parameters(formula: Callable[..., Any], key: tuple[Any, ...]) -> ExactFunction:
+    parameters = {k: v if isinstance(v, str) else struct.unpack("d", v)[0] for k, v in key}
+    return ExactFunction(functools.partial(formula, **parameters))
+
+
+# The rest helps to write formulas.
+
+
+def held(x: Any, limit: int = 20_000) -> Any:
+    """x, held within a limit unless it is infinite. No format can tell e^-20000 from less."""
+    return gmpy2.mpfr(limit if x > 0 else -limit) if limit < abs(x) < math.inf else x
+
+
+def exact_product(a: Any, b: Any) -> Any:
+    """For operands of up to 128 bits together."""
+    return _EXACT.mul(a, b)
+
+
+def with_spare_bits(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a formula cancel, as far as it can at a float64 next to a root."""
+
+    @functools.wraps(formula)
+    def precise(*positional: Any, **named: Any) -> Any:
+        context = gmpy2.get_context()
+        context.precision += 64
+        try:
+            return formula(*positional, **named)
+        finally:
+            context.precision -= 64
+
+    return precise

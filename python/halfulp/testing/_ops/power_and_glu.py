@@ -1,0 +1,90 @@
+"""The entries of `pow` and `glu`, the pointwise functions of more than one element."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from .._case import Case
+from .._expectation import Expectation, Expected
+from .._oracle.convert import cast
+from .._oracle.formats import Array, Format
+from .._oracle.power import glu, glu_grad, pow, pow_grad
+from .._values import FOR_ELEMENTS, draw
+from .base import Arguments, Call, Function, Op, Setup, Typical
+
+
+class _WithExactGradients(Op):
+    has_float32_bound = False
+
+    def expect_gradients(self, grad_out: Array, case: Case) -> Expected:
+        exact = self.call_gradient(self.exact_grad, grad_out, case.inputs, case.args)
+        return [Expectation(it) for it in (exact if isinstance(exact, tuple) else [exact])]
+
+
+class Pow(_WithExactGradients):
+    """A case that has a number on one side gives it in its `args`."""
+
+    arrays = gradient_reads = ("x", "exponent")
+    torch_name = paddle_name = "pow"
+
+    def __init__(self) -> None:
+        super().__init__("pow", pow, pow_grad)
+
+    def setups(self, fmt: Format, rng: Generator, backward: bool) -> Iterator[Setup]:
+        for exponent in (2, 3, -0.5, 1.7, -1):
+            yield Setup((5, 20), {"exponent": exponent}, FOR_ELEMENTS, extra=())
+        for base in (2, 10000, 0.9):
+            yield Setup((5, 20), {"x": base}, FOR_ELEMENTS, extra=())
+        for shape, other in [((3, 20), (3, 20)), ((2, 3, 11), (3, 1)), ((1, 9), (7, 9))]:
+            yield Setup(shape, kinds=("ordinary", "wide", "special"), extra=[other])
+
+    def inputs(
+        self, setup: Setup, kind: str, fmt: Format, rng: Generator, backward: bool
+    ) -> Sequence[Array]:
+        x = draw("ordinary" if backward else kind, setup.shape, fmt, rng)
+        exponents = [draw("ordinary", shape, fmt, rng) for shape in setup.extra]
+        if exponents and kind != "special":
+            x = np.abs(x)
+            exponents[0].flat[::3] = cast(np.array(3.0), fmt.dtype)
+        return [x, *exponents]
+
+    def in_jax(self, jax: Any, call: Call) -> Any:
+        return jax.numpy.power(call.x, call.exponent)
+
+    def typical_calls(self, x: Array) -> list[Typical]:
+        exponent = np.full(x.shape, 3, x.dtype)
+        return [
+            Typical("pow", {"x": x, "exponent": exponent}),
+            Typical("square", {"x": x, "exponent": 2.0}, for_drop_in=False),
+            Typical("pow of a number", {"x": 2.0, "exponent": exponent}, for_drop_in=False),
+        ]
+
+    def small_calls(self, normal: Callable[..., Array]) -> list[Arguments]:
+        return [{"x": np.abs(normal(2, 3, 5)), "exponent": normal(3, 1)}]
+
+
+class Glu(_WithExactGradients):
+    gradient_reads = ("x",)
+    torch_name = paddle_name = "nn.functional.glu"
+
+    def __init__(self) -> None:
+        super().__init__("glu", glu, glu_grad)
+
+    def setups(self, fmt: Format, rng: Generator, backward: bool) -> Iterator[Setup]:
+        for shape, axis in [((6,), -1), ((3, 70), -1), ((2, 4, 3, 5), 1), ((2, 33), 0)]:
+            yield Setup(shape, {"axis": axis}, FOR_ELEMENTS)
+
+    def in_torch(self, fn: Function, call: Call) -> Function:
+        axis = call.axis
+        return lambda x: fn(x, axis)
+
+    def in_jax(self, jax: Any, call: Call) -> Any:
+        return jax.nn.glu(call.x, call.axis)
+
+    def typical_calls(self, x: Array) -> list[Typical]:
+        return [Typical("glu", {"x": x, "axis": 0}, for_drop_in=False)]
+
+    def small_calls(self, normal: Callable[..., Array]) -> list[Arguments]:
+        return [{"x": normal(2, 3, 4), "axis": -1}]
