@@ -19,8 +19,8 @@ from ._ops.matmul import *  # noqa: F403
 from ._ops.movement import *  # noqa: F403
 from ._ops.pointwise import *  # noqa: F403
 from ._ops.pool import *  # noqa: F403
-from ._ops.ranges import *  # noqa: F403
 from ._ops.power import *  # noqa: F403
+from ._ops.ranges import *  # noqa: F403
 from ._ops.reduce import *  # noqa: F403
 from ._ops.resampling import *  # noqa: F403
 from ._ops.softmax import *  # noqa: F403

@@ -13,6 +13,7 @@ from . import (
     movement,
     pointwise,
     pool,
+    power,
     ranges,
     reduce,
     resampling,
