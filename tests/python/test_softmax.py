@@ -218,6 +218,26 @@ def test_squared_errors(reduction, dtype, seeds):
         assert_both_ways(rng, "mse_loss", *arrays, reduction=reduction)
 
 
+@each_narrow
+@each_reduction
+@quick_and_full
+def test_the_squared_errors_vectors_agree_with_plain_code(dtype, reduction, seeds):
+    rng = np.random.default_rng(9)
+    for length in [96, 128, 4097] * 2 * seeds:
+        x, target = (draw(rng, (length,), dtype, FACTORS) for _ in range(2))
+        dy = draw(rng, (length,) if reduction == "none" else (), dtype, FACTORS)
+        assert_as_plain_code("mse_loss", x, target, reduction=reduction)
+        assert_as_plain_code("grad.mse_loss", dy, x, target, reduction=reduction)
+
+
+def test_a_sum_of_losses_that_is_too_near_a_tie_for_floats():
+    """Of these sums, a few come nearer to a tie than an exponential in floats can tell."""
+    rng = np.random.default_rng(10)
+    x, target = rng.standard_normal((3000, 3)).astype(FLOAT16), np.array(0)
+    each = halfulp.cross_entropy(x, np.zeros(3000, int), reduction="none")
+    assert_same_bits(np.array([halfulp.cross_entropy(row, target) for row in x]), each)
+
+
 def plain_rows(op, *arrays, **args):
     counts = slow_results(op, *arrays, **args)
     return counts["double_double"] + counts["multiprecision"]
@@ -231,8 +251,6 @@ def test_zeros_and_ties_are_settled_by_the_vector_passes(dtype, kind, length):
     rng, shape = np.random.default_rng(4), (4096 // length, length)
     x, target = draw(rng, shape, dtype, SCORES, kind), rng.integers(length, size=shape[0])
     x[0, 0] = np.nan
-    if kind == "masked":  # An infinite loss is left to plain code.
-        x[np.arange(len(x)), target] = 0
     found = [plain_rows(op, x) for op in ("softmax", "log_softmax")]
     found.append(plain_rows("cross_entropy", x, target, reduction="none"))
     for factors in ("constant", "normal"):

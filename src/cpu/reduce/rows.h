@@ -121,6 +121,17 @@ class Block {
             std::initializer_list<Result> results, Kernel add_up, Kernel kernel);
 
   [[nodiscard]] Row row(int64_t place) const;
+  // Calls visit(place, the offset of the row's first element in the operand) for each row, in
+  // order.
+  template <class Visit>
+  void for_each_start(int operand, const Visit& visit) const {
+    const Axes& kept = rows_.kept_;
+    const int64_t stride = kept[kept.rank() - 1].stride[operand];
+    int64_t place = 0;
+    kept.for_each_run(box_.first, box_.first + size(), [&](const Offsets& start, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) visit(place++, start[operand] + i * stride);
+    });
+  }
 
   // Leaves a whole row to plain code.
   void leave_open(int64_t place) { open_.add_row(place); }

@@ -25,6 +25,7 @@ using reduce::Row;
 using reduce::Rows;
 
 constexpr int64_t kCost = 12;
+constexpr int64_t kFillCost = 2;
 constexpr int64_t kSquaredErrorCost = 4;
 
 double leading_bits(double x, int bits) {
@@ -98,12 +99,16 @@ Rows rows_of(const Job& job, double* sums) {
     return reduce::total(
         {sums + offset, DType::kFloat64, weight.shape, contiguous_strides(weight.shape)});
   };
+  // nll_loss reads one element of each row, so the engine need not know of the others.
+  const bool is_picked = job.loss && !job.loss->takes_logits;
+  Dims shape = job.x.shape;
+  if (is_picked && job.formula == Formula::kLoss) shape[job.axis] = 1;
   return Rows(
-      job.x.shape, axes,
+      shape, axes,
       {input(job.x), reduce::output(has_totals ? View{} : per_row(job.out)), input(per_row(job.dy)),
        input(job.loss ? per_row(job.loss->target) : ConstView{}), input(weight),
        reduce::temporary(DType::kFloat64), total(0), total(sums == nullptr ? 0 : job.classes())},
-      kCost);
+      is_picked && job.formula == Formula::kLogGradient ? kFillCost : kCost);
 }
 
 const ScoreKernels* kernels_for(const Job& job) {
@@ -174,6 +179,10 @@ void run(const Problem& problem) {
       settle_totals(job, rows);
     }
   } else if (job.formula == Formula::kLoss && simd != nullptr) {
+    Work rough = work;
+    rough.is_rough = is_half(job.out.dtype) && job.loss->takes_logits &&
+                     job.loss->options.reduction != LossReduction::kNone;
+    if (rough.is_rough && estimate_loss(rough, *simd)) return;
     if (!estimate_loss(work, *simd)) settle_totals(job, rows);
   } else if (job.formula == Formula::kLoss && job.loss->options.reduction != LossReduction::kNone) {
     settle_totals(job, rows);

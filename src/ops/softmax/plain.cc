@@ -62,7 +62,12 @@ class RowFormulas {
   template <class Visit>
   void for_each_term(const Visit& visit) const {
     if (is_ignored_) return;
-    if (job_.loss->is_one_hot()) return visit(index_, term(row_[index_]));
+    if (job_.loss->is_one_hot()) {
+      Element target = row_.first();
+      target.offsets[kX] += index_ * job_.x.strides[job_.axis];
+      target.index = index_;
+      return visit(index_, term(target));
+    }
     row_.for_each([&](const Element& element) { visit(element.index, term(element)); });
   }
 

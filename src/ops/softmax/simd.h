@@ -29,6 +29,8 @@ struct Work {
   const reduce::Rows& rows;
   double divisor;
   double divisor_error;  // Relative. It is zero only if the divisor is exact and has few bits.
+  // Whether a loss takes its exponentials in floats, which nearly always settle one half result.
+  bool is_rough = false;
 };
 
 // A sum of losses, as whole + small, which is right to within the doubt. In a saturated row,

@@ -10,10 +10,13 @@ namespace scores {
 inline void softmax(const Work& work, Block& block) {
   const Factors none{.values = kNothing};
   BlockSums sums(work, block, none, true);
-  sums.sum_exponentials();
+  sums.sum_total();
   double* inverse = block.per_row();
-  for_rows(block,
-           [&](SomeRows rows) { rows.set(inverse, all(1) / (rows[sums.ties] + rows[sums.rest])); });
+  for_rows(block, [&](SomeRows rows) {
+    // Z is at least 1, except in a masked row that gives zeros.
+    const Doubles total = rows[sums.rest];
+    rows.set(inverse, all(1) / hn::IfThenElse(hn::Lt(total, all(1)), all(1), total));
+  });
   const int source = sums.exps == kExps ? kExps : kX;
   block.pass({source, kOut}, {}, [&](const Tile& tile) {
     for_strips(tile, [&](const Strip& strip, const auto& per_row) HALFULP_INLINE {
@@ -29,6 +32,8 @@ inline void softmax(const Work& work, Block& block) {
       });
     });
   });
+  if (!block.has_open()) return;
+  sums.sum_exponentials();
   settle_block(work, block, none, sums);
 }
 

@@ -10,7 +10,7 @@ HALFULP_BEGIN_SIMD
 namespace scores {
 
 // Rows from this length on are worth a scalar look-up each, in place of a pass.
-inline constexpr int64_t kLongRow = 128;
+inline constexpr int64_t kLongRow = 16;
 
 // dy, or unless it is taken as given, 0 where x is -inf.
 HWY_INLINE DoubleLanes read_dy(const Stream& dy, const Stream& x, int64_t step, bool is_given) {
@@ -123,11 +123,16 @@ inline Factors factors_of_loss(const Work& work, Block& block) {
 // For each row, x at its class, and 0 if it is ignored.
 inline double* pick_targets(const Work& work, Block& block, const Factors& factors) {
   double* picked = block.per_row();
-  if (work.rows.length() >= kLongRow) {
-    for (int64_t i = 0; i < block.size(); ++i) {
-      const auto index = static_cast<int64_t>(factors.index[i]);
-      if (index != kIgnored) picked[i] = block.row(i)[index].read(kX);
-    }
+  const Job& job = work.job;
+  if (job.classes() >= kLongRow || !job.loss->takes_logits) {
+    const int64_t stride = job.x.strides[job.axis];
+    with_format(job.x.dtype, [&]<class F>(F) {
+      const auto* x = static_cast<const BitsOf<F>*>(job.x.data);
+      block.for_each_start(kX, [&](int64_t i, int64_t start) {
+        const auto index = static_cast<int64_t>(factors.index[i]);
+        if (index != kIgnored) picked[i] = to_double<F>(x[start + index * stride]);
+      });
+    });
     return picked;
   }
   block.pass({kX}, {reduce::sum_into(picked)}, [&](const Tile& tile) {

@@ -22,13 +22,22 @@ struct Normalizers {
                            !std::all_of(factors.index, factors.index + block.size(), is_ignored);
     if (!work.job.loss->takes_logits || !has_terms) return;
     BlockSums sums(work, block, factors, false);
-    sums.sum_exponentials();
+    double rough_error = 0;
+    if (work.is_rough) {
+      rough_error = sums.sum_roughly();
+    } else {
+      sums.sum_exponentials();
+    }
+    const double far =
+        work.is_rough ? static_cast<double>(work.rows.length()) * 0x1p-124 : 0x1p-800;
     for_rows(block, [&](SomeRows rows) {
       const Choice lacks_terms = hn::Eq(rows[factors.index], all(kIgnored));
       const Doubles log = hn::IfThenZeroElse(lacks_terms, sums.log_total(rows));
       rows.set(top, hn::IfThenZeroElse(lacks_terms, rows[sums.top]));
       rows.set(log_total, log);
-      rows.set(doubt, hn::MulAdd(log, rows[sums.error], all(0x1p-800)));
+      // log Z moves by the relative error of rest times rest / Z, which is below both 1 and log Z.
+      const Doubles of_floats = hn::MulAdd(hn::Min(log, all(1)), all(rough_error), all(far));
+      rows.set(doubt, hn::MulAdd(log, rows[sums.error], of_floats));
     });
   }
 };
@@ -41,7 +50,8 @@ inline void find_one_hot_losses(const Work& work, Block& block, const Factors& f
     const Doubles g = rows[factors.peak];
     const Difference below(rows[picked], rows[normalizers.top]);
     const Doubles whole = g * below.nearest;
-    const Doubles small = g * (below.rest - rows[normalizers.log_total]);
+    const Doubles small = g * (hn::IfThenElseZero(is_finite(below.nearest), below.rest) -
+                               rows[normalizers.log_total]);
     const Doubles rounded = hn::IfThenZeroElse(is_short(below.nearest), hn::Abs(whole));
     rows.set(losses.whole, whole);
     rows.set(losses.small, small);
@@ -97,9 +107,11 @@ inline void compute_losses(const Work& work, Block& block, LossSum& total) {
   const Parts<double*> losses{block.per_row(), block.per_row(), block.per_row()};
   (job.loss->is_one_hot() ? find_one_hot_losses : find_dense_losses)(work, block, factors,
                                                                      normalizers, losses);
-  // If log Z is NaN, so is the loss. Any other loss that is not finite needs plain code.
+  // If log Z is NaN, so is the loss. Any other NaN, and a factor that is infinite, need plain code.
   for_rows(block, [&](SomeRows rows) {
-    const Choice is_ordinary = is_finite(rows[losses.whole] + rows[losses.small]);
+    const Doubles whole = rows[losses.whole];
+    rows.set(losses.doubt, hn::IfThenElseZero(is_finite(whole), rows[losses.doubt]));
+    const Choice is_ordinary = hn::AndNot(hn::IsNaN(whole), is_finite(rows[losses.small]));
     rows.leave_open(hn::Not(hn::Or(is_ordinary, hn::IsNaN(rows[normalizers.log_total]))));
   });
 

@@ -8,7 +8,38 @@
 HALFULP_BEGIN_SIMD
 namespace scores {
 
-inline void round_squared_errors(const Tile& tile, bool has_dy, const Quotients& divide) {
+// Tries to store (a - b) m / divisor as halves, by way of floats.
+//
+// m is dy, or else a - b again. If a - b is exact, and both have at most 12 bits, so is their
+// product. The argument of Quotients then holds in floats too, for a divisor of 12 bits. Any other
+// lane has at most five roundings, and two underflows.
+HWY_INLINE bool try_in_floats(const Stream& out, int64_t step, FloatLanes a, FloatLanes b,
+                              FloatLanes dy, bool has_dy, float divisor, bool is_short_divisor) {
+  const auto set = [](float value) HALFULP_INLINE { return hn::Set(kF32, value); };
+  FloatLanes lower;
+  FloatLanes upper;
+  bool are_finite = true;
+  unrolled<2>([&](int k) HALFULP_INLINE {
+    const Floats d = a[k] - b[k];
+    const Floats m = has_dy ? dy[k] : d;
+    const Floats value = d * m / set(divisor);
+    const Floats size = hn::Abs(value);
+    const auto low_bits = hn::And(hn::BitCast(kU32, hn::Or(d, m)), hn::Set(kU32, 0xFFF));
+    const auto are_short = hn::RebindMask(kF32, hn::Eq(low_bits, hn::Zero(kU32)));
+    const auto is_exact = hn::And(hn::And(hn::Eq(a[k] - d, b[k]), hn::Eq(d + b[k], a[k])),
+                                  hn::And(are_short, hn::Gt(size, set(0x1p-100F))));
+    const Floats bound = size * set(0x1p-21F) + set(0x1p-147F);
+    const Floats error = is_short_divisor ? hn::IfThenZeroElse(is_exact, bound) : bound;
+    lower[k] = value - error;
+    upper[k] = value + error;
+    are_finite &= hn::AllTrue(kF32, hn::Lt(size, set(std::numeric_limits<float>::infinity())));
+  });
+  return are_finite && out.round(step, lower, upper) == 0;
+}
+
+inline void round_squared_errors(const Tile& tile, bool has_dy, double divisor) {
+  const Quotients divide(divisor, true);
+  const bool is_short_divisor = std::bit_cast<uint64_t>(divisor) % (uint64_t{1} << 41) == 0;
   for (Strip strip(tile); strip.next();) {
     Stream x = strip[kX];
     Stream target = strip[kTarget];
@@ -18,6 +49,13 @@ inline void round_squared_errors(const Tile& tile, bool has_dy, const Quotients&
       x.prefetch(i);
       target.prefetch(i);
       out.prefetch(i);
+      if (out.dtype != DType::kFloat32) {
+        FloatLanes given = has_dy ? dy.floats(i) : float_lanes(0);
+        if (HWY_LIKELY(try_in_floats(out, i, x.floats(i), target.floats(i), given, has_dy,
+                                     static_cast<float>(divisor), is_short_divisor))) {
+          continue;
+        }
+      }
       DoubleLanes a = x.doubles(i);
       DoubleLanes b = target.doubles(i);
       DoubleLanes difference = a - b;
@@ -30,12 +68,6 @@ inline void round_squared_errors(const Tile& tile, bool has_dy, const Quotients&
         // One of these two operations is exact, and so shows whether the difference was.
         is_exact[k] = hn::And(is_short(d), hn::And(hn::Eq(a[k] - d, b[k]), hn::Eq(d + b[k], a[k])));
       });
-      const Choice are_exact =
-          hn::And(hn::And(is_exact[0], is_exact[1]), hn::And(is_exact[2], is_exact[3]));
-      if (divide.keeps_exactness() && hn::AllTrue(kF64, are_exact)) {
-        (void)out.round(i, value, value);
-        continue;
-      }
       DoubleLanes error;
       unrolled<4>([&](int k) HALFULP_INLINE { error[k] = divide.error(value[k], is_exact[k]); });
       strip.leave_open(i, out.round(i, value - error, value + error));
@@ -70,8 +102,9 @@ inline void add_squared_errors(const Tile& tile, bool has_dy) {
 inline void compute_squared_errors(const SquaredError& problem, const reduce::Rows& all_rows,
                                    Block& block, bool is_summed) {
   const bool has_dy = problem.dy.has_value();
-  const Quotients divide(has_dy ? problem.divisor / 2 : problem.divisor, true);
+  const double divisor = has_dy ? problem.divisor / 2 : problem.divisor;
   if (is_summed) {
+    const Quotients divide(divisor, true);
     double* sums = block.per_row();
     double* sizes = block.per_row();
     const bool was_exact = block.pass(Direction::kUp, {kX, kTarget, kDy},
@@ -89,7 +122,7 @@ inline void compute_squared_errors(const SquaredError& problem, const reduce::Ro
     block.write(kOut, sums, sizes);
   } else {
     block.pass({kX, kTarget, kDy, kOut}, {},
-               [&](const Tile& tile) { round_squared_errors(tile, has_dy, divide); });
+               [&](const Tile& tile) { round_squared_errors(tile, has_dy, divisor); });
   }
   block.for_each_open(
       [&](const reduce::Row& row) { settle_squared_error(problem, row, is_summed); });

@@ -56,13 +56,14 @@ HWY_INLINE DoubleLanes exponentials(const DoubleLanes& x, const DoubleLanes& top
 }
 
 // Takes the exponentials of one run of steps again.
-HWY_NOINLINE inline void retake_exponentials(const Strip& strip, int64_t first, const double* top,
-                                             double* exps) {
+template <int kBits>
+HWY_NOINLINE void retake_exponentials(const Strip& strip, int64_t first, const double* top,
+                                      double* exps) {
   Stream x = strip[kX];
   DoubleLanes largest = strip.per_row(top);
   for (int64_t i = first, end = std::min(first + kRun, strip.steps()); i < end; ++i) {
     x.prefetch(i);
-    store_lanes(exponentials<kFineBits>(x.doubles(i), largest), exps + (i - first) * kLanes);
+    store_lanes(exponentials<kBits>(x.doubles(i), largest), exps + (i - first) * kLanes);
   }
 }
 
@@ -102,12 +103,38 @@ class BlockSums {
 
   // Finds `ties` and `rest`. A row that has a NaN gets one as its rest.
   void sum_exponentials() {
-    block_.pass({kX, exps}, {reduce::sum_into(rest), reduce::sum_into(ties)},
-                [&](const Tile& tile) {
-                  is_fine_ ? add_exponentials<kFineBits, false>(tile)
-                           : add_exponentials<kCoarseBits, false>(tile);
-                });
+    add_up_exponentials(true);
     count_at_least_one_top();
+  }
+
+  // Finds only Z, which it leaves in `rest`.
+  void sum_total() { add_up_exponentials(false); }
+
+  // Finds `ties` and `rest` in floats. Returns a bound on the relative error of `rest`, which may
+  // also lack 2^-125 for each element. x - top is rounded once, and counts only up to 87.
+  double sum_roughly() {
+    constexpr int kDegree = 5;
+    block_.pass({kX}, {reduce::sum_into(rest), reduce::sum_into(ties)}, [&](const Tile& tile) {
+      for (Strip strip(tile); strip.next();) {
+        Stream x = strip[kX];
+        FloatLanes largest = to_floats(strip.per_row(top));
+        FloatLanes sum = float_lanes(0);
+        FloatLanes count = sum;
+        for (int64_t i = 0, steps = strip.steps(); i < steps; ++i) {
+          FloatLanes below = x.floats(i) - largest;
+          unrolled<2>([&](int k) HALFULP_INLINE {
+            const auto is_top = hn::Eq(below[k], hn::Zero(kF32));
+            sum[k] += hn::IfThenZeroElse(is_top, exp_of<kDegree, false>(below[k]));
+            count[k] += hn::IfThenElseZero(is_top, hn::Set(kF32, 1));
+          });
+        }
+        strip.add(0, to_doubles(sum));
+        strip.add(1, to_doubles(count));
+      }
+    });
+    count_at_least_one_top();
+    const double roundings = (87 + additions_) * 0x1p-24;
+    return (kExpError<float, kDegree> + roundings) * (1.01 + 4 * roundings);
   }
 
   // Finds `rest` and `moment`, after sum_factors.
@@ -146,8 +173,7 @@ class BlockSums {
     return factors_.error + (has_three && !are_factors_exact ? 2 * kUnit : 0);
   }
 
-  // Bounds on the errors of the two sums of factors. Each addition was rounded upward, by up to 2
-  // u.
+  // Bounds on the errors of the two sums of factors, whose additions each erred by up to 2 u.
   [[nodiscard]] HWY_INLINE Doubles error_of_tops(SomeRows rows) const {
     const Doubles additions = hn::Min(rows[ties] - all(1), all(additions_));
     return rows[tops.size] * hn::MulAdd(additions, all(addition_error()), all(factor_error()));
@@ -174,7 +200,8 @@ class BlockSums {
       if (exps == kExps) {
         kept.data += first * kept.stride;
       } else {
-        retake_exponentials(strip, first, top, retaken);
+        (is_fine_ ? retake_exponentials<kFineBits>
+                  : retake_exponentials<kCoarseBits>)(strip, first, top, retaken);
         kept.data = reinterpret_cast<std::byte*>(retaken);
         kept.stride = kLanes * sizeof(double);
       }
@@ -221,8 +248,7 @@ class BlockSums {
     });
   }
 
-  // A masked row that gives zeros has no top. Plain code takes a count that is too long to be a
-  // factor.
+  // A masked row that gives zeros has no top. A count of many bits is left to plain code.
   void count_at_least_one_top() {
     for_rows(block_, [&](SomeRows rows) {
       rows.set(ties, hn::Max(rows[ties], all(1)));
@@ -230,8 +256,16 @@ class BlockSums {
     });
   }
 
+  void add_up_exponentials(bool counts_tops) {
+    block_.pass({kX, exps}, {reduce::sum_into(rest), reduce::sum_into(ties)},
+                [&](const Tile& tile) {
+                  is_fine_ ? add_exponentials<kFineBits, false>(tile, counts_tops)
+                           : add_exponentials<kCoarseBits, false>(tile, counts_tops);
+                });
+  }
+
   template <int kBits, bool kSumsMoment>
-  HWY_NOINLINE void add_exponentials(const Tile& tile) const {
+  HWY_NOINLINE void add_exponentials(const Tile& tile, bool counts_tops = true) const {
     const bool keeps = exps == kExps;
     const bool is_given = factors_.kind == Factors::Kind::kGiven;
     for_strips(tile, [&](const Strip& strip, const auto& per_row) HALFULP_INLINE {
@@ -247,7 +281,7 @@ class BlockSums {
       auto size = per_row.sum();
       for (int64_t i = 0, steps = strip.steps(); i < steps; ++i) {
         FloatLanes floats = x.floats(i);
-        const bool has_top = any_equal(floats, largest_floats);
+        const bool has_top = (kSumsMoment || counts_tops) && any_equal(floats, largest_floats);
         DoubleLanes e = exponentials<kBits>(to_doubles(floats), largest);
         if (keeps) kept.keep(i, e);
         if (HWY_UNLIKELY(has_top)) {
@@ -263,7 +297,7 @@ class BlockSums {
         }
       }
       strip.add(0, sum.parts);
-      strip.add(1, second.parts);
+      if (counts_tops) strip.add(1, second.parts);
       if constexpr (kSumsMoment) strip.add(2, size.parts);
     });
   }
