@@ -22,7 +22,8 @@ HALFULP_API void sum(const ConstView& x, const ReduceOptions& options, const Vie
 HALFULP_API void sum_backward(const ConstView& dy, const ReduceOptions& options, const View& dx,
                               const Context& context = {});
 
-/// The mean of an empty row is NaN.
+/// The mean of an empty row is NaN. Its gradient is constant along each row, as the sum's is, so in
+/// both, dx may have a stride of 0 on reduced axes.
 HALFULP_API void mean(const ConstView& x, const ReduceOptions& options, const View& y,
                       const Context& context = {});
 HALFULP_API void mean_backward(const ConstView& dy, const ReduceOptions& options, const View& dx,

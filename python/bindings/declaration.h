@@ -16,7 +16,16 @@ constexpr bool has(Mask mask, size_t position) { return (mask >> position & 1) !
 
 // Where an argument of a gradient kernel comes from.
 struct Source {
-  enum Kind : uint8_t { kGradient, kSaved, kShape, kStrides, kDType, kParameter, kWanted };
+  enum Kind : uint8_t {
+    kGradient,
+    kSaved,
+    kShape,
+    kStrides,
+    kDType,
+    kRepeats,
+    kParameter,
+    kWanted
+  };
 
   Kind kind;
   size_t position;

@@ -30,7 +30,8 @@ class Gradient(NamedTuple):
     `mixes_dtypes`, each array's strides are followed by its dtype, always named like `x_dtype`.
 
     `constant_along` names a parameter that lists axes, or none for all, along which the gradient of
-    the one array is constant whatever their lengths. PyTorch's autograd then gets an expanded view.
+    the one array is constant. PyTorch's autograd then asks for a length of 1 on those, and expands
+    that. The argument `repeats`, before the parameters, is the product of the lengths left out.
 
     A kernel that `passes_dy_on` only copies dy if its array has dy's shape and dtype. PyTorch's
     autograd then takes dy itself.
@@ -70,7 +71,8 @@ class Aten(NamedTuple):
 class Source(NamedTuple):
     """Where an argument of a gradient kernel comes from, in the call that it differentiates."""
 
-    kind: str  # "gradient", "saved", "shape", "strides", "dtype", "parameter" or "wanted".
+    # "gradient", "saved", "shape", "strides", "dtype", "repeats", "parameter" or "wanted".
+    kind: str
     position: int = 0  # Among the results, the arrays and results, the arrays or the parameters.
 
 
@@ -189,6 +191,8 @@ class Op:
                 sources[f"SymInt[] {argument}"] = Source(kind, self.arrays.index(name))
             if self.mixes_dtypes:
                 sources[f"int {name}_dtype"] = Source("dtype", self.arrays.index(name))
+        if gradient.constant_along:
+            sources["SymInt repeats"] = Source("repeats")
         for position, name in enumerate(self.parameters):
             sources[f"{self.types[name]} {name}"] = Source("parameter", position)
         return sources | ({"int wanted": Source("wanted")} if len(gradient.of) > 1 else {})
@@ -221,7 +225,7 @@ def layout_argument(gradient: Gradient, array: str, kind: str) -> str:
 
 def layouts_of(backend: "Backend", gradient: Gradient, arrays: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that tell a gradient kernel what its results are like: as these arrays are."""
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = {"repeats": 1} if gradient.constant_along else {}
     for name in gradient.of:
         it = arrays.get(name)
         found[layout_argument(gradient, name, "shape")] = () if it is None else it.shape

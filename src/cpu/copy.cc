@@ -201,12 +201,18 @@ bool transpose(const CopyKernels& simd, CopyLoop& loop, std::byte* to, const std
                int width, Traffic traffic) {
   const int last = loop.rank() - 1;
   const int across = loop.fastest_axis(1);
-  if (width != 2 || loop[last].stride[1] == 0 || across == last || loop[across].stride[1] != 1 ||
-      std::min(loop[last].length, loop[across].length) < CopyKernels::kShortestSide)
+  if ((width != 2 && width != 4) || loop[last].stride[1] == 0 || across == last ||
+      loop[across].stride[1] != 1 ||
+      std::min(loop[last].length, loop[across].length) < CopyKernels::kShortestSide * 2 / width)
     return false;
   const Axis rows = loop.pop_back();
   const Axis columns = loop.take(across);
   loop.for_each([&](const CopyLoop::Offsets& at) {
+    if (width == 4) {
+      return simd.transpose_words(reinterpret_cast<const uint32_t*>(from) + at[1], rows.stride[1],
+                                  reinterpret_cast<uint32_t*>(to) + at[0], columns.stride[0],
+                                  rows.length, columns.length);
+    }
     simd.transpose(reinterpret_cast<const uint16_t*>(from) + at[1], rows.stride[1],
                    reinterpret_cast<uint16_t*>(to) + at[0], columns.stride[0], rows.length,
                    columns.length, traffic);
@@ -240,6 +246,12 @@ void copy(CopyLoop loop, void* to, const void* from, int width, Traffic traffic)
   loop.merge();
   auto* to_bytes = static_cast<std::byte*>(to);
   const auto* from_bytes = static_cast<const std::byte*>(from);
+  // The vector kernels write forward.
+  if (Axis& row = loop[loop.rank() - 1]; row.stride[0] < 0) {
+    to_bytes += (row.length - 1) * row.stride[0] * width;
+    from_bytes += (row.length - 1) * row.stride[1] * width;
+    row.stride = {-row.stride[0], -row.stride[1]};
+  }
   if (!copy_in_vectors(loop, to_bytes, from_bytes, width, traffic))
     copy_lines(loop, to_bytes, from_bytes, width);
 }

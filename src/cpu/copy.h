@@ -70,6 +70,10 @@ struct CopyKernels {
   void (*transpose)(const uint16_t* from, int64_t from_stride, uint16_t* to, int64_t to_stride,
                     int64_t rows, int64_t columns, Traffic traffic);
 
+  // The same for elements of 32 bits, which needs only half as long sides.
+  void (*transpose_words)(const uint32_t* from, int64_t from_stride, uint32_t* to,
+                          int64_t to_stride, int64_t rows, int64_t columns);
+
   // Covers each line with blocks, in ascending order. The strides are in bytes.
   void (*shuffle)(const Shuffle& shuffle, const uint8_t* from, uint8_t* to,
                   const CopyLoop::Axis& lines, const CopyLoop::Axis& line);

@@ -191,6 +191,35 @@ void shuffle(const Shuffle& shared_plan, const uint8_t* from, uint8_t* to,
   }
 }
 
+// Blocks of 4 by 4, of which the last in each direction may overlap the one before.
+void transpose_words(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride,
+                     int64_t rows, int64_t columns) {
+  constexpr hn::FixedTag<uint32_t, 4> d;
+  constexpr hn::FixedTag<uint64_t, 2> kPairs;
+  const auto block = [&](int64_t row, int64_t column) HALFULP_INLINE {
+    const uint32_t* in = from + row * from_stride + column;
+    uint32_t* out = to + column * to_stride + row;
+    const auto line = [&](int i) HALFULP_INLINE { return hn::LoadU(d, in + i * from_stride); };
+    const auto put = [&](int i, auto first, auto second) HALFULP_INLINE {
+      const auto a = hn::BitCast(kPairs, first);
+      const auto b = hn::BitCast(kPairs, second);
+      hn::StoreU(hn::BitCast(d, hn::InterleaveLower(kPairs, a, b)), d, out + i * to_stride);
+      hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(kPairs, a, b)), d, out + (i + 1) * to_stride);
+    };
+    const std::array lines{line(0), line(1), line(2), line(3)};
+    put(0, hn::InterleaveLower(d, lines[0], lines[1]), hn::InterleaveLower(d, lines[2], lines[3]));
+    put(2, hn::InterleaveUpper(d, lines[0], lines[1]), hn::InterleaveUpper(d, lines[2], lines[3]));
+  };
+  // A band of 16 rows fills whole cache lines of the destination.
+  for (int64_t band = 0; band < rows; band += 16) {
+    for (int64_t column = 0; column < columns; column += 4) {
+      for (int64_t row = band; row < std::min(band + 16, rows); row += 4) {
+        block(std::min(row, rows - 4), std::min(column, columns - 4));
+      }
+    }
+  }
+}
+
 void stream(const std::byte* from, std::byte* to, int64_t lines, Prefetcher* prefetcher) {
   constexpr int64_t kBatch = 64;
   const auto* source = reinterpret_cast<const uint8_t*>(from);
@@ -207,8 +236,8 @@ void stream(const std::byte* from, std::byte* to, int64_t lines, Prefetcher* pre
   }
 }
 
-constexpr CopyKernels kKernels{copy_rows<kLanes>, transpose<kLanes>, shuffle<Shuffle::kMostSources>,
-                               HWY_ARCH_X86 ? stream : nullptr};
+constexpr CopyKernels kKernels{copy_rows<kLanes>, transpose<kLanes>, transpose_words,
+                               shuffle<Shuffle::kMostSources>, HWY_ARCH_X86 ? stream : nullptr};
 
 }  // namespace
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import halfulp
-from exactness import assert_exact, assert_same_bits, slow_results
+from exactness import assert_exact, assert_same_bits, running_on, slow_results
 from halfulp.testing import _oracle as oracle
 from samples import BFLOAT16, FLOAT16, FLOATS, each_float, hurtful, random_shape, strided
 
@@ -150,8 +150,8 @@ def _cancelling(dtype, rows, length):
 @pytest.mark.parametrize(
     ("op", "tiers"),
     [
-        ("sum", ["sum_second_pass", "sum_digits", "double_double"]),
-        ("mean", ["sum_second_pass", "sum_digits"]),
+        ("sum", ["sum_digits", "double_double"]),
+        ("mean", ["sum_digits"]),
         ("cumsum", ["running_sum_exact"]),
     ],
 )
@@ -180,7 +180,8 @@ def test_near_ties_of_squares_and_magnitudes(op, x, args, y):
     x = _row(x + [0] * 15, BFLOAT16)
     assert assert_both_exact(op, x, **args)[0] == y
     for target in VECTOR_TARGETS:
-        assert slow_results(op, x, target=target, **args)["sum_digits"] == 1
+        counts = slow_results(op, x, target=target, **args)
+        assert counts["sum_second_pass"] == counts["sum_digits"] == 1
 
 
 def test_a_share_is_a_tie_only_beside_scores_that_vanish():
@@ -196,13 +197,25 @@ def test_a_share_is_a_tie_only_beside_scores_that_vanish():
     "shape", [(70_001, 1), pytest.param((3001, 40), marks=pytest.mark.full)], ids=str
 )
 def test_threads_share_long_rows(op, shape):
-    """A few values repeat, so the oracle is needed only for the linear ops."""
+    """The oracle would be slow on the nonlinear ops, so there the plain code stands in for it."""
     x = np.resize(_row([3, -1, 2.0**-10, 7, -9], FLOAT16), shape)
     if op in ("sum", "mean", "cumsum"):
-        assert_exact(op, x, axis=0)
-    else:
-        expected = halfulp.cast(getattr(halfulp, op)(x.astype(np.float64), axis=0), FLOAT16)
-        assert_same_bits(getattr(halfulp, op)(x, axis=0), expected)
+        assert_both_exact(op, x, axis=0)
+        return
+    results = []
+    for target in (halfulp.cpu_target(), "scalar"):
+        with running_on(target, 3):
+            y = getattr(halfulp, op)(x, axis=0)
+            results.append((y, getattr(halfulp.grad, op)(np.ones_like(y), x, axis=0)))
+    assert_same_bits(*results)
+
+
+@pytest.mark.full
+def test_a_row_past_32_bits():
+    length = 2**32 + 1
+    x = np.broadcast_to(_row(3, BFLOAT16), length)
+    assert halfulp.sum(x, dtype="float64") == 3 * length
+    assert (halfulp.mean(x), halfulp.var(x), halfulp.vector_norm(x)) == (3, 0, 3 * 2**16)
 
 
 def test_the_oracle_agrees_with_rationals():

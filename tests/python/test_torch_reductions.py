@@ -124,11 +124,14 @@ def test_the_gradient_of_a_broadcast_input_is_one_sum():
     assert bias.grad.tolist() == [1, 1]
 
 
-def test_the_gradient_of_a_sum_takes_no_memory_as_in_pytorch():
-    x = sample(SHAPE).requires_grad_()
-    (dx,) = torch.autograd.grad(halfulp.sum(x, (0, -1)), x, sample((4,)))
+@pytest.mark.parametrize("op", ["sum", "mean"])
+def test_a_constant_gradient_takes_no_memory_as_in_pytorch(op):
+    x, dy = sample(SHAPE).requires_grad_(), sample((4,))
+    (dx,) = torch.autograd.grad(getattr(halfulp, op)(x, (0, -1)), x, dy)
     assert dx.stride() == (0, 1, 0)
-    assert not torch.autograd.grad(halfulp.sum(x), x)[0].is_contiguous()
+    assert_same(dx, getattr(halfulp.grad, op)(dy, x, (0, -1)))
+    for other in (x, x[:0], x[0, 0, 0]):
+        assert set(torch.autograd.grad(getattr(halfulp, op)(other), other)[0].stride()) <= {0}
     with enabled():
         assert not torch.autograd.grad(x.sum(), x, create_graph=True)[0].requires_grad
 

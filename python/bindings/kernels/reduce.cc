@@ -63,8 +63,17 @@ void linear_reduction_gradient(Call& call) {
   const Checks check(kName.text);
   const ConstView& dy = call.array();
   const ConstView x = call.differentiated_input_of_own_dtype(dy);
+  const int64_t repeats = call.integer();
   const ReduceOptions options = reduce_options(check, call);
-  const View dx = gradient_of(check, call, dy, x);
+  View dx = gradient_of(check, call, dy, x);
+  if (repeats != 1) {
+    const int rank = dx.shape.size();
+    const int axis = options.axes.size() > 0 ? checked_axis(check, options.axes[0], rank) : 0;
+    if (rank == 0 || dx.shape[axis] != 1 || repeats < 0)
+      check.fail("repeats does not suit the shape");
+    dx.shape[axis] = std::max<int64_t>(repeats, 1);
+    dx.strides[axis] = 0;
+  }
   call.fill([&](const Context& context) { kBackward(dy, options, dx, context); });
 }
 

@@ -140,6 +140,7 @@ Tensors run_gradient(const Gradient& gradient, const BackwardInputs& inputs, Mas
     }
     if (kind == Source::kParameter) parameters.push_back(own_parameters.at(i));
     if (kind == Source::kWanted) parameters.emplace_back(int64_t{wanted});
+    if (kind == Source::kRepeats) parameters.emplace_back(int64_t{1});
     if (kind == Source::kDType) {
       parameters.emplace_back(static_cast<int64_t>(dtype_of(inputs.stand_ins[i].dtype())));
     }

@@ -136,14 +136,23 @@ class OpNode final : public Node {
     return {found.begin(), found.end()};
   }
 
-  // The shape of a gradient, with a length of 1 on the axes along which it is constant.
-  [[nodiscard]] Sizes narrowed(const Gradient& gradient) const {
-    Sizes shape = layouts_[gradient.inputs[0]].shape;
+  // A gradient with a length of 1 on the axes along which it is constant.
+  struct Narrowed {
+    Sizes shape;
+    c10::SymInt repeats = 1;  // How many elements each of its own stands for.
+  };
+
+  [[nodiscard]] Narrowed narrowed(const Gradient& gradient) const {
+    Narrowed narrow{layouts_[gradient.inputs[0]].shape};
     const auto& axes = std::get<Sizes>(call_.parameters[gradient.constant_along[0]]);
-    const int64_t rank = std::ssize(shape);
-    if (axes.empty() || rank == 0) return Sizes(rank, 1);
-    for (const c10::SymInt& axis : axes) shape[(axis.expect_int() + rank) % rank] = 1;
-    return shape;
+    const int64_t rank = std::ssize(narrow.shape);
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      const auto is_this = [&](const c10::SymInt& it) { return it == axis || it == axis - rank; };
+      if (axes.empty() || std::ranges::any_of(axes, is_this)) {
+        narrow.repeats *= std::exchange(narrow.shape[axis], 1);
+      }
+    }
+    return narrow;
   }
 
   void compute(const Gradient& gradient, const variable_list& given, const Tensors& saved,
@@ -156,6 +165,7 @@ class OpNode final : public Node {
                     .order = gradient.follows_order() ? call_.order : Order{}};
     // The derivative of an expanded view would be PyTorch's own sum.
     const bool expands = !gradient.constant_along.empty() && !at::GradMode::is_enabled();
+    const Narrowed narrow = expands ? narrowed(gradient) : Narrowed();
     bool is_given = false;
     bool is_sparse = false;
     for (const auto [kind, i] : gradient.sources) {
@@ -169,13 +179,16 @@ class OpNode final : public Node {
           call.arrays.push_back(saved[i]);
           break;
         case Source::kShape:
-          call.parameters.emplace_back(expands ? narrowed(gradient) : layouts_[i].shape);
+          call.parameters.emplace_back(expands ? narrow.shape : layouts_[i].shape);
           break;
         case Source::kStrides:
           call.parameters.emplace_back(layouts_[i].strides);
           break;
         case Source::kDType:
           call.parameters.emplace_back(c10::Scalar(static_cast<int64_t>(layouts_[i].dtype)));
+          break;
+        case Source::kRepeats:
+          call.parameters.emplace_back(c10::Scalar(narrow.repeats));
           break;
         case Source::kParameter:
           call.parameters.push_back(call_.parameters[i]);

@@ -7,7 +7,7 @@ from .._declaration import Op
 from .._derivatives import curved_arrays
 
 # These are in the order of Source::Kind in C++.
-_SOURCE_KINDS = ("gradient", "saved", "shape", "strides", "dtype", "parameter", "wanted")
+_SOURCE_KINDS = ("gradient", "saved", "shape", "strides", "dtype", "repeats", "parameter", "wanted")
 
 
 class Roles(NamedTuple):

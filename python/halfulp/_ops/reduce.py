@@ -138,6 +138,7 @@ SUM: Op = _declare(
 MEAN = _declare(
     f"mean({_ROWS}, int? dtype)",
     saves_x=False,
+    constant_along="axis",
     replaces=[Aten(it, "linear_reduction") for it in ("mean", "mean.dim", "mean.dtype_out")],
 )
 VAR: Op = _declare(

@@ -26,7 +26,8 @@ constexpr int64_t kLargeBlock = 1 << 12;
 constexpr int64_t kShortestLine = 1 << 8;
 constexpr int64_t kLongestLine = 1 << 10;
 constexpr int64_t kCachedBlock = 1 << 17;
-// A strip folds its sums into the per-row arrays, which so many steps repay.
+// A strip folds its sums into the per-row arrays, which so many steps repay. Cheap steps must be
+// four times as many.
 constexpr int64_t kFewestLines = 16;
 
 // How many rows lie between one element of a row and the next, in the first operand's memory.
@@ -56,8 +57,9 @@ Layout::Layout(const Operand* operands, int operand_count, const Axes& kept, con
     if (adjacent >= lanes && adjacent * length >= kLargeBlock) rows = std::min(rows, adjacent);
     blocks = Partition(kept, rows, lanes);
     const int64_t lines = tile / std::max(blocks.largest(), lanes);
-    tiles = Partition(reduced, std::max(lines, kFewestLines), 1);
-  } else if (length < 2 * lanes && kept.size() > length) {
+    tiles = Partition(reduced,
+                      std::max(lines, cost <= kOnePassCost ? 4 * kFewestLines : kFewestLines), 1);
+  } else if (length < (cost <= kOnePassCost ? lanes : 2 * lanes) && kept.size() > length) {
     // Transposing rows this short costs less than folding the lanes of each.
     is_across = true;
     blocks = Partition(kept, std::min(tile / length, kLongestLine / 2), lanes);

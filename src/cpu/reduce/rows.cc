@@ -176,9 +176,13 @@ void Block::start(int64_t number) {
   clear_open();
 }
 
-double* Block::per_row() {
+double* Block::next_array() {
   if (arrays_used_ == arrays_.size()) arrays_.emplace_back();
-  auto* values = arrays_[arrays_used_++].reserve<double>(padded_size());
+  return arrays_[arrays_used_++].reserve<double>(padded_size());
+}
+
+double* Block::per_row() {
+  double* values = next_array();
   std::fill_n(values, padded_size(), 0);
   return values;
 }
@@ -193,7 +197,8 @@ void* Block::gather(int operand) {
   const ConstView& view = layout_.operands[operand].view;
   if (view.data == nullptr) return nullptr;
   const int width = size_of(view.dtype);
-  double* values = per_row();
+  auto* values = reinterpret_cast<std::byte*>(next_array());
+  std::memset(values + size() * width, 0, (padded_size() - size()) * width);
   copy(row_copy(operand), values,
        static_cast<const std::byte*>(view.data) + box_.offsets[operand] * width, width);
   return values;
@@ -203,8 +208,8 @@ double* Block::read(int operand) {
   const DType dtype = layout_.operands[operand].view.dtype;
   void* own = gather(operand);
   if (own == nullptr || dtype == DType::kFloat64) return static_cast<double*>(own);
-  double* values = per_row();
-  layout_.kernels.widen(own, dtype, values, size());
+  double* values = next_array();
+  layout_.kernels.widen(own, dtype, values, padded_size());
   return values;
 }
 

@@ -153,6 +153,7 @@ class Block {
   Block(const Rows& rows, bool is_shared);
 
   void start(int64_t number);
+  double* next_array();
   bool run(const Pass& pass);
   bool run_shared(const Pass& pass);
   // Threads share a pass in so many stretches of the rows, each with its own results.

@@ -16,8 +16,10 @@ void round_rows(const double* lower, const double* upper, void* to, DType dtype,
                 reduce::Open& open) {
   const Stream results = dense(to, dtype);
   for (int64_t first = 0; first < rows; first += kLanes) {
-    uint64_t lanes =
-        results.round(first / kLanes, load_lanes(lower + first), load_lanes(upper + first));
+    DoubleLanes high = load_lanes(upper + first);
+    uint64_t lanes = lower == upper
+                         ? results.round(first / kLanes, high, high)
+                         : results.round(first / kLanes, load_lanes(lower + first), high);
     for (; lanes != 0; lanes &= lanes - 1) {
       const int64_t row = first + std::countr_zero(lanes);
       if (row < rows) open.add_row(row);

@@ -59,18 +59,29 @@ struct Stream {
       __builtin_prefetch(at<std::byte>(step) + ahead + 64);
   }
 
-  // For any floating dtype but float64.
+  // For any floating dtype but float64. Here and below there is one return of plain vectors, since
+  // GCC keeps a const array in memory if it is filled on several paths.
   [[nodiscard]] HWY_INLINE FloatLanes floats(int64_t step) const {
-    if (dtype == DType::kBFloat16)
-      return load_widened<BFloat16, Order::kMemory>(at<uint16_t>(step));
-    if (dtype == DType::kFloat16) return load_widened<Float16, Order::kMemory>(at<uint16_t>(step));
-    return load_lanes(at<float>(step));
+    FloatLanes x;
+    if (dtype == DType::kBFloat16) {
+      x = load_widened<BFloat16, Order::kMemory>(at<uint16_t>(step));
+    } else if (dtype == DType::kFloat16) {
+      x = load_widened<Float16, Order::kMemory>(at<uint16_t>(step));
+    } else {
+      x = load_lanes(at<float>(step));
+    }
+    return {x[0], x[1]};
   }
   [[nodiscard]] HWY_INLINE DoubleLanes doubles(int64_t step) const {
-    if (dtype != DType::kFloat32) return to_doubles(floats(step));
-    const auto low = load_doubles<Float32>(at<uint32_t>(step));
-    const auto high = load_doubles<Float32>(at<uint32_t>(step) + kLanes / 2);
-    return {low[0], low[1], high[0], high[1]};
+    DoubleLanes x;
+    if (dtype == DType::kFloat32) {
+      const auto low = load_doubles<Float32>(at<uint32_t>(step));
+      const auto high = load_doubles<Float32>(at<uint32_t>(step) + kLanes / 2);
+      x = {low[0], low[1], high[0], high[1]};
+    } else {
+      x = to_doubles(floats(step));
+    }
+    return {x[0], x[1], x[2], x[3]};
   }
 
   // For a float64 operand, such as a temporary.
@@ -123,6 +134,28 @@ class Strip {
     return true;
   }
 
+  // If the next strip is only the end of this one's row, this skips it, and calls add(values) on an
+  // operand's values there, with zeros in the other lanes. A sum then needs only one fold.
+  template <class Add>
+  HWY_INLINE void take_end_of_row(const Stream& stream, const Add& add) {
+    if (next_element_ == 0) return;
+    static constexpr auto kMasks = [] {
+      std::array<uint32_t, 2 * kLanes> masks{};
+      for (int i = kLanes; i < 2 * kLanes; ++i) masks[i] = UINT32_MAX;
+      return masks;
+    }();
+    const int64_t count = tile_.length - next_element_;
+    Stream end = stream;
+    end.data += count * (stream.stride >> kLaneShift);
+    FloatLanes x = end.floats(steps_ - 1);
+    unrolled<2>([&](int i) HALFULP_INLINE {
+      x[i] = hn::And(x[i], hn::BitCast(kF32, hn::LoadU(kU32, &kMasks[count + i * kLanes / 2])));
+    });
+    add(x);
+    next_element_ = 0;
+    ++next_row_;
+  }
+
   [[nodiscard]] HWY_INLINE int64_t steps() const { return steps_; }
   // Whether each lane has a row of its own.
   [[nodiscard]] HWY_INLINE bool is_across() const { return is_across_; }
@@ -138,36 +171,40 @@ class Strip {
 
   // For each lane, its row's value in a per-row array.
   [[nodiscard]] HWY_INLINE DoubleLanes per_row(const double* values) const {
-    return is_across_ ? load_lanes(values + row_) : double_lanes(values[row_]);
+    DoubleLanes x = is_across_ ? load_lanes(values + row_) : double_lanes(values[row_]);
+    return {x[0], x[1], x[2], x[3]};
+  }
+  [[nodiscard]] HWY_INLINE FloatLanes per_row(const float* values) const {
+    FloatLanes x = is_across_ ? load_lanes(values + row_) : float_lanes(values[row_]);
+    return {x[0], x[1]};
   }
 
   // For each lane, the index of its element in its row.
   [[nodiscard]] HWY_INLINE DoubleLanes indices(int64_t step) const {
     const int64_t first = tile_.first + element_ + step * (is_across_ ? 1 : kLanes);
     const DoubleLanes same = double_lanes(static_cast<double>(first));
-    return is_across_ ? same : same + lane_numbers();
+    return multiply_add(lane_numbers(), double_lanes(is_across_ ? 0 : 1), same);
   }
 
   // The lanes that are neither repeated nor padding.
   [[nodiscard]] HWY_INLINE Range live() const { return live_; }
   // x in those lanes, and another value in the rest.
-  [[nodiscard]] HWY_INLINE DoubleLanes live_or(const DoubleLanes& x, double other) const {
-    if (HWY_LIKELY(live_.size() == kLanes)) return x;
-    const Doubles begin = hn::Set(kF64, static_cast<double>(live_.begin));
-    const Doubles end = hn::Set(kF64, static_cast<double>(live_.end));
-    const auto choose = [&](Doubles value, Doubles lane) HALFULP_INLINE {
-      return hn::IfThenElse(hn::And(hn::Ge(lane, begin), hn::Lt(lane, end)), value,
-                            hn::Set(kF64, other));
-    };
-    return each(choose, x, lane_numbers());
+  [[nodiscard]] HWY_INLINE DoubleLanes live_or(DoubleLanes x, double other) const {
+    if (HWY_UNLIKELY(live_.size() != kLanes)) x = blend_live(x, other);
+    return {x[0], x[1], x[2], x[3]};
   }
 
-  // These two fold each lane into its row's entry of one of the pass's results.
+  // These fold each lane into its row's entry of one of the pass's results.
   HWY_INLINE void add(int result, DoubleLanes x) const {
     double* sums = tile_.results[result] + row_;
     x = live_or(x, 0);
     if (is_across_) return store_lanes(load_lanes(sums) + x, sums);
     *sums += hn::GetLane(hn::SumOfLanes(kF64, hn::Add(hn::Add(x[0], x[1]), hn::Add(x[2], x[3]))));
+  }
+  // Along a row, this adds the lanes in float32.
+  HWY_INLINE void add(int result, const FloatLanes& x) const {
+    if (is_across_ || live_.size() != kLanes) return add(result, to_doubles(x));
+    tile_.results[result][row_] += hn::GetLane(hn::SumOfLanes(kF32, hn::Add(x[0], x[1])));
   }
   HWY_INLINE void maximize(int result, DoubleLanes x) const {
     double* maxima = tile_.results[result] + row_;
@@ -208,6 +245,16 @@ class Strip {
       return numbers;
     }();
     return load_lanes(kNumbers.data());
+  }
+
+  [[nodiscard]] HWY_INLINE DoubleLanes blend_live(const DoubleLanes& x, double other) const {
+    const Doubles begin = hn::Set(kF64, static_cast<double>(live_.begin));
+    const Doubles end = hn::Set(kF64, static_cast<double>(live_.end));
+    const auto choose = [&](Doubles value, Doubles lane) HALFULP_INLINE {
+      return hn::IfThenElse(hn::And(hn::Ge(lane, begin), hn::Lt(lane, end)), value,
+                            hn::Set(kF64, other));
+    };
+    return each(choose, x, lane_numbers());
   }
 
   const reduce::Tile& tile_;

@@ -66,12 +66,8 @@ struct Formula {
   [[nodiscard]] bool suits_vectors() const { return count > 0 && std::abs(correction) < 0x1p64; }
 };
 
-Formula formula_of(const ReducePlan& plan, const Dims& shape) {
-  double count = 1;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    if (has_axis(plan.axes, axis)) count *= static_cast<double>(shape[axis]);
-  }
-  return {plan.kind, count, plan.correction};
+Formula formula_of(const ReducePlan& plan) {
+  return {plan.kind, static_cast<double>(plan.length), plan.correction};
 }
 
 Scaling::Constant bounds_of(const Ball& constant) { return {constant.lower(), constant.upper()}; }
@@ -107,17 +103,22 @@ void reduce_moments(const Formula& formula, AxisSet axes, const ConstView& x, co
   const Scaling scaling{.divisor = bounds_of(formula.divisor<Ball>()),
                         .takes_root = formula.takes_root()};
   const bool is_scaled = formula.kind != Reduction::kSum && formula.kind != Reduction::kNorm1;
+  const bool starts_in_floats =
+      is_half(x.dtype) && is_half(y.dtype) && !formula.is_spread() && rows.length() > 1;
   rows.for_each_block([&](Block& block) {
-    BlockMoment known(rows, block, *simd, moment, x.dtype);
-    const auto write = [&] {
-      const Bounds bounds =
-          is_scaled ? scaled(*simd, scaling, known.bounds(), block) : known.bounds();
+    const auto write = [&](Bounds bounds) {
+      if (is_scaled) bounds = scaled(*simd, scaling, bounds, block);
       if (block.has_open()) block.clear_open();
       block.write(kY, bounds.lower, bounds.upper);
     };
-    write();
-    if (block.has_open() && known.round_downward()) write();
-    if (block.has_open() && known.needs_digits() && known.add_digits()) write();
+    if (starts_in_floats) {
+      write(bounds_from(block, simd->float_sums[static_cast<int>(moment)]));
+      if (!block.has_open()) return;
+    }
+    BlockMoment known(rows, block, *simd, moment);
+    write(known.bounds());
+    if (block.has_open() && known.round_downward()) write(known.bounds());
+    if (block.has_open() && known.needs_digits() && known.add_digits()) write(known.bounds());
     block.for_each_open([&](const Row& row) { settle_row(row, &known); });
   });
 }
@@ -177,15 +178,18 @@ void centered_gradient(const Formula& formula, AxisSet axes, const ConstView& dy
                            &centered.absolute, &centered.short_divisor, &centered.short_offset}) {
       *array = block.per_row();
     }
+    if (is_half(dx.dtype) && formula.count <= 0x1p28) {
+      const auto floats = [&] { return reinterpret_cast<float*>(block.per_row()); };
+      centered.floats = {floats(), floats(), floats(), floats(), floats(), floats()};
+    }
     std::optional<BlockMoment> sums;
     std::optional<BlockMoment> moments;
     if (formula.is_spread()) {
-      // An x near the mean needs the closest bounds on the sum.
-      sums.emplace(rows, block, *simd, Moment::kSum, x.dtype).round_downward();
+      sums.emplace(rows, block, *simd, Moment::kSum);
       centered.sum = sums->bounds();
     }
     if (formula.takes_root()) {
-      moments.emplace(rows, block, *simd, formula.moment(), x.dtype);
+      moments.emplace(rows, block, *simd, formula.moment());
       centered.divisor =
           scaled(*simd, {.factor = factor, .takes_root = true}, moments->bounds(), block);
     } else {
@@ -296,7 +300,7 @@ void reduce_rows(const ReducePlan& plan, const ConstView& x, const View& y) {
     case Reduction::kNormInfinity:
       return reduction::infinity_norm(plan.axes, x, y);
     default:
-      return reduce_moments(reduction::formula_of(plan, x.shape), plan.axes, x, y);
+      return reduce_moments(reduction::formula_of(plan), plan.axes, x, y);
   }
 }
 
@@ -304,7 +308,7 @@ void reduce_rows_backward(const ReducePlan& plan, const ConstView& dy, const Con
                           const ConstView& x, const View& dx) {
   if (element_count(dx.shape) == 0) return;
   const DefaultFloatMode mode;
-  const reduction::Formula formula = reduction::formula_of(plan, dx.shape);
+  const reduction::Formula formula = reduction::formula_of(plan);
   switch (plan.kind) {
     case Reduction::kLogSumExp:
       return log_sum_exp_backward(plan.axes, dy, x, dx);

@@ -47,13 +47,15 @@ struct Maximum {
   }
 };
 
-Exponentials exponentials_of(const ReduceKernels& simd, const Rows& rows, Block& block) {
+Exponentials exponentials_of(const ReduceKernels& simd, const Rows& rows, Block& block,
+                             DType result) {
   double* maxima = block.per_row();
   double* has_nan = block.per_row();
   block.pass({kX}, {reduce::maximum_into(maxima), sum_into(has_nan)}, simd.maximum);
   // No term is above 1, so n multiples of this add exactly.
   const double grid = std::ldexp(1.0, std::bit_width(static_cast<uint64_t>(rows.length())) - 52);
-  const Exponentials sums{grid, maxima, has_nan, block.per_row(), block.per_row(), block.per_row()};
+  const Exponentials sums{is_half(result), grid,           maxima, has_nan, block.per_row(),
+                          block.per_row(), block.per_row()};
   block.pass({kX}, {sum_into(sums.whole), sum_into(sums.rest), sum_into(sums.exposure)},
              [&](const reduce::Tile& tile) { simd.exponentials(tile, sums); });
   return sums;
@@ -73,8 +75,9 @@ void log_sum_exp(AxisSet axes, const ConstView& x, const View& y) {
   if (simd == nullptr) return rows.for_each_row(settle_row);
   rows.for_each_block([&](Block& block) {
     const Bounds bounds{block.per_row(), block.per_row()};
-    simd->logarithms(exponentials_of(*simd, rows, block), static_cast<double>(rows.length()),
-                     static_cast<double>(rows.additions()), bounds, block.size());
+    simd->logarithms(exponentials_of(*simd, rows, block, y.dtype),
+                     static_cast<double>(rows.length()), static_cast<double>(rows.additions()),
+                     bounds, block.size());
     block.write(kY, bounds.lower, bounds.upper);
     block.for_each_open(settle_row);
   });
@@ -100,15 +103,14 @@ void log_sum_exp_backward(AxisSet axes, const ConstView& dy, const ConstView& x,
   const ReduceKernels* simd = reduce_kernels_for({x.dtype, dy.dtype, dx.dtype});
   if (simd == nullptr) return rows.for_each_row(settle_row);
   rows.for_each_block([&](Block& block) {
-    const Exponentials sums = exponentials_of(*simd, rows, block);
+    const Exponentials sums = exponentials_of(*simd, rows, block, dx.dtype);
     double* factors = block.per_row();
     double* errors = block.per_row();
     simd->prepare_shares(sums, static_cast<double>(rows.length()),
                          static_cast<double>(rows.additions()), block.read(kDy), factors, errors,
                          block.size());
-    block.pass({kX, kY}, {}, [&](const reduce::Tile& tile) {
-      simd->shares(tile, sums.maximum, factors, errors);
-    });
+    block.pass({kX, kY}, {},
+               [&](const reduce::Tile& tile) { simd->shares(tile, sums, factors, errors); });
     block.for_each_open(settle_row);
   });
 }

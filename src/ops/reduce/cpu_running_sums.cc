@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 
 #include "cpu/reduce/rows.h"
@@ -29,6 +30,21 @@ void add_exactly(const reduce::Row& row) {
   });
 }
 
+// The elements are all multiples of the least one's ulp, and a double holds 2^53 of those.
+bool adds_exactly(const ReduceKernels& simd, reduce::Block& block, DType dtype) {
+  double* sums = block.per_row();
+  double* negated_least = block.per_row();
+  block.pass(Direction::kUp, {kX}, {reduce::sum_into(sums), reduce::maximum_into(negated_least)},
+             simd.span);
+  const double span = dtype == DType::kFloat16 ? 0x1p42 : 0x1p45;
+  const double always = dtype == DType::kFloat16 ? 0x1p29 : 0;
+  int64_t exact_rows = 0;
+  for (int64_t i = 0; i < block.size(); ++i) {
+    exact_rows += sums[i] <= std::max(-negated_least[i] * span, always) && sums[i] < 0x1p128;
+  }
+  return exact_rows == block.size();
+}
+
 template <class AnyView>
 void reverse(AnyView& view, int axis) {
   auto* bytes = static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(view.data)));
@@ -44,9 +60,11 @@ void running_sums(AxisSet axis, const ConstView& x, const View& y) {
   const ReduceKernels* simd = reduce_kernels_for({x.dtype, y.dtype});
   if (simd == nullptr) return rows.for_each_row(&add_exactly);
   rows.for_each_block([&](reduce::Block& block) {
+    const bool is_exact =
+        is_half(x.dtype) && rows.length() >= 4 && adds_exactly(*simd, block, x.dtype);
     block.scan(Direction::kUp, {kX, kY},
                {reduce::sum_into(block.per_row()), reduce::sum_into(block.per_row())},
-               simd->sum_and_negation, simd->running_sums);
+               simd->sum_and_negation, is_exact ? simd->exact_running_sums : simd->running_sums);
     block.for_each_open(&add_exactly);
   });
 }

@@ -23,6 +23,7 @@ struct ReducePlan {
   Reduction kind;
   AxisSet axes;
   double correction = 0;
+  int64_t length = 1;  // Of a row.
 };
 
 namespace cpu {

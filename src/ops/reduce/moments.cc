@@ -39,9 +39,25 @@ Number moment_of_elements(const reduce::Row& row, Moment moment) {
 
 }  // namespace
 
+Bounds bounds_from(reduce::Block& block, ReduceKernels::Pass sum_and_negation) {
+  const Bounds bounds{block.per_row(), block.per_row()};
+  const bool is_exact = block.pass(
+      Direction::kUp, {kX}, {sum_into(bounds.upper), sum_into(bounds.lower)}, sum_and_negation);
+  if (is_exact) return {bounds.upper, bounds.upper};
+  for (int64_t i = 0; i < block.size(); ++i) bounds.lower[i] = -bounds.lower[i];
+  return bounds;
+}
+
 BlockMoment::BlockMoment(const reduce::Rows& rows, reduce::Block& block, const ReduceKernels& simd,
-                         Moment moment, DType dtype)
+                         Moment moment)
     : rows_(rows), block_(block), simd_(simd), moment_(moment) {
+  if (moment == Moment::kSum) {
+    // The sum of rows of one element is that element, as for the gradient of a longer sum.
+    double* only = rows.length() == 1 ? block.read(kFirst) : nullptr;
+    bounds_ = only != nullptr ? Bounds{only, only} : bounds_from(block, simd.sum_and_negation);
+    is_tight_ = true;
+    return;
+  }
   // The additions err by this times the sum of the terms' magnitudes. Three more roundings cover
   // the terms of the spread, and the arithmetic below.
   const double error = static_cast<double>(rows.additions() + 3) * kAdditionError;
@@ -57,21 +73,9 @@ BlockMoment::BlockMoment(const reduce::Rows& rows, reduce::Block& block, const R
     bounds_.lower = block.per_row();
     is_tight_ = add_up(Direction::kUp, sums_.upper, squares_.upper);
     bound_spread(is_tight_ ? 0 : 4 * error);
-  } else if (moment == Moment::kSum && dtype == DType::kFloat32) {
-    double* largest = block.per_row();
-    is_tight_ = block.pass(Direction::kUp, {kX}, {sum_into(upper), maximum_into(largest)},
-                           simd.sum_and_largest);
-    if (is_tight_) return;
-    const double scale = error * static_cast<double>(rows.length());
-    bounds_.lower = largest;
-    for (int64_t i = 0; i < block.size(); ++i) largest[i] = upper[i] - scale * largest[i];
   } else {
     is_tight_ = add_up(Direction::kUp, upper, nullptr);
     if (is_tight_) return;
-    if (moment == Moment::kSum) {
-      round_downward();
-      return;
-    }
     bounds_.lower = block.per_row();
     for (int64_t i = 0; i < block.size(); ++i) bounds_.lower[i] = upper[i] * (1 - error);
   }
@@ -79,7 +83,8 @@ BlockMoment::BlockMoment(const reduce::Rows& rows, reduce::Block& block, const R
 
 bool BlockMoment::add_up(Direction direction, double* sums, double* squares) {
   if (moment_ != Moment::kSpread) {
-    return block_.pass(direction, {kX}, {sum_into(sums)}, simd_.sums[static_cast<int>(moment_)]);
+    return block_.pass(direction, {kX}, {sum_into(sums)},
+                       moment_ == Moment::kSquares ? simd_.squares : simd_.magnitudes);
   }
   return block_.pass(direction, {kX}, {sum_into(sums), sum_into(squares)},
                      [&](const reduce::Tile& tile) { simd_.shifted_sums(tile, shifts_); });

@@ -14,13 +14,16 @@ namespace halfulp::cpu::reduction {
 // mean squared deviation. Subtracting the same number from every x leaves it as it is.
 enum class Moment : uint8_t { kSum, kMagnitudes, kSquares, kSpread };
 
+// Bounds on the sums of a pass that adds both some terms and their negations.
+Bounds bounds_from(reduce::Block& block, ReduceKernels::Pass sum_and_negation);
+
 // One moment of each row of a block, between bounds that get ever closer.
 class BlockMoment {
  public:
   // Makes one pass, which rounds upward. If that rounded nothing, as for most sums of halves, the
-  // bounds are equal. The spread needs the operand kFirst.
+  // bounds are equal. The operands must include kFirst.
   BlockMoment(const reduce::Rows& rows, reduce::Block& block, const ReduceKernels& simd,
-              Moment moment, DType dtype);
+              Moment moment);
 
   [[nodiscard]] Bounds bounds() const { return bounds_; }
 

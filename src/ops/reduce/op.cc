@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -19,10 +20,11 @@ class ReduceCall {
                    ? x_shape
                    : reduced_shape(x_shape, plan_.axes, options.keepdims);
     check_.result_shape(y_shape_);
-    for (int axis = 0; axis < x_shape.size() && kind == Reduction::kNormInfinity; ++axis) {
-      if (has_axis(plan_.axes, axis) && x_shape[axis] == 0) {
-        check_.fail("a norm of order infinity needs rows that are not empty, got shape ", x_shape);
-      }
+    for (int axis = 0; axis < x_shape.size(); ++axis) {
+      if (has_axis(plan_.axes, axis)) plan_.length *= x_shape[axis];
+    }
+    if (kind == Reduction::kNormInfinity && plan_.length == 0) {
+      check_.fail("a norm of order infinity needs rows that are not empty, got shape ", x_shape);
     }
   }
 
@@ -38,8 +40,14 @@ class ReduceCall {
   }
 
   // x is null if the op is linear.
-  void backward(const ConstView& dy, const ConstView* x, const View& dx,
+  void backward(const ConstView& dy, const ConstView* x, View dx,
                 const ConstView* dmean = nullptr) const {
+    if (plan_.kind == Reduction::kSum || plan_.kind == Reduction::kMean) {
+      for (int axis = 0; axis < std::min(dx.shape.size(), dx.strides.size()); ++axis) {
+        if (has_axis(plan_.axes, axis) && dx.strides[axis] == 0 && dx.shape[axis] > 1)
+          dx.shape[axis] = 1;
+      }
+    }
     check_.output("the gradient", dx);
     if (x != nullptr) {
       check_.input("x", *x, dx.shape, x->dtype, dx.device);

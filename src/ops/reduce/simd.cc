@@ -9,9 +9,12 @@ HALFULP_BEGIN_SIMD
 namespace reductions {
 
 constexpr ReduceKernels kKernels{
-    .sums = {sums<Terms::kValues>, sums<Terms::kMagnitudes>, sums<Terms::kSquares>},
-    .sum_and_largest = sum_and_largest,
     .sum_and_negation = sum_and_negation,
+    .magnitudes = sums<Terms::kMagnitudes>,
+    .squares = sums<Terms::kSquares>,
+    .float_sums = {float_sums<Terms::kValues>, float_sums<Terms::kMagnitudes>,
+                   float_sums<Terms::kSquares>},
+    .span = span,
     .largest = maximum<true>,
     .maximum = maximum<false>,
     .shifted_sums = shifted_sums,
@@ -21,7 +24,8 @@ constexpr ReduceKernels kKernels{
     .centered = centered,
     .signs = signs,
     .shares = shares,
-    .running_sums = running_sums,
+    .running_sums = running_sums<false>,
+    .exact_running_sums = running_sums<true>,
     .scale = scale,
     .spread = spread,
     .prepare_centered = prepare_centered,

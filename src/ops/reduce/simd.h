@@ -52,11 +52,16 @@ struct Centered {
   // NaN.
   double* short_divisor = nullptr;
   double* short_offset = nullptr;
+  // The same estimate in float32, for results that are halves: v = ((x - mean) - mean_rest) slope.
+  struct InFloats {
+    float *mean, *mean_rest, *slope, *offset, *relative, *absolute;
+  } floats{};
 };
 
 // The sum of e^(x - maximum) in a row is whole + rest, of which `whole` is added exactly.
 struct Exponentials {
-  double grid;  // `whole` adds multiples of this.
+  bool are_halves;  // Whether the results are, so that the exponentials need fewer bits.
+  double grid;      // `whole` adds multiples of this.
   const double* maximum;
   const double* has_nan;  // NaN if the row has one.
   double* whole;
@@ -68,11 +73,14 @@ struct ReduceKernels {
   using Pass = void (*)(const reduce::Tile&);
 
   // Passes over x. The comments list their results.
-  std::array<Pass, 3> sums;  // For each kind of Terms: the sum.
-  Pass sum_and_largest;      // The sum and the largest magnitude.
-  Pass sum_and_negation;     // The sums of x and of -x.
-  Pass largest;              // The largest magnitude, and a sum that is NaN if any x is.
-  Pass maximum;              // The maximum, and a sum that is NaN if any x is.
+  Pass sum_and_negation;  // The sums of x and of -x.
+  Pass magnitudes;        // Their sum.
+  Pass squares;           // Their sum.
+  // For halves and each kind of Terms, in float32: the sums of the terms and of their negations.
+  std::array<Pass, 3> float_sums;
+  Pass span;     // The sum of the magnitudes in float32, and the negation of the least one but 0.
+  Pass largest;  // The largest magnitude, and a sum that is NaN if any x is.
+  Pass maximum;  // The maximum, and a sum that is NaN if any x is.
   // The sums of x - shift and of its square.
   void (*shifted_sums)(const reduce::Tile&, const double* shifts);
   // Each term's part below the power of two `above` is divided by the smaller one `unit`. This
@@ -88,10 +96,11 @@ struct ReduceKernels {
   // y = sign(x) value where |x| >= least, and otherwise 0 * value.
   void (*signs)(const reduce::Tile&, const double* least, const double* values);
   // y = e^(x - maximum) factor, within the row's relative error.
-  void (*shares)(const reduce::Tile&, const double* maxima, const double* factors,
+  void (*shares)(const reduce::Tile&, const Exponentials&, const double* factors,
                  const double* errors);
   // This is a scan that rounds upward, with the results of sum_and_negation.
   Pass running_sums;
+  Pass exact_running_sums;  // The same where nothing will be rounded. It leaves out the negations.
 
   // Loops over per-row arrays. The first two must run while rounding upward.
   void (*scale)(const Scaling&, Bounds from, Bounds to, int64_t rows);

@@ -18,6 +18,44 @@ HWY_INLINE auto is_exact_sum(Doubles sum, Doubles a, Doubles b) {
   return hn::And(hn::Eq(hn::Sub(sum, a), b), hn::Eq(hn::Sub(sum, b), a));
 }
 
+// In float32, each of the two terms meets at most six roundings, which 2^-21 covers. So do the
+// mean's two parts, unless it is exact, and 2^-147 covers what underflows. A row whose numbers are
+// out of range gets an infinite error. Only an x that is not finite can then give NaN, and rightly.
+HWY_INLINE void prepare_floats(const Centered& rows, int64_t row) {
+  constexpr hn::Rebind<float, decltype(kF64)> kNarrow;
+  const auto put_float = [&](Doubles x, float* values) HALFULP_INLINE {
+    hn::StoreU(hn::DemoteTo(kNarrow, x), kNarrow, values + row);
+  };
+  const auto is_moderate = [](Doubles x)
+                               HALFULP_INLINE { return hn::Lt(hn::Abs(x), same(0x1p100)); };
+  const Doubles sum = at(rows.sum.upper, row);
+  const Doubles mean = hn::Div(sum, same(rows.count));
+  const Doubles near_mean = hn::PromoteTo(kF64, hn::DemoteTo(kNarrow, mean));
+  const Doubles rest = hn::Sub(mean, near_mean);
+  const Doubles slope = hn::Mul(at(rows.factor, row), same(rows.count));
+  const Doubles offset = at(rows.offset, row);
+  const auto is_mean_exact = hn::Eq(hn::Mul(near_mean, same(rows.count)), sum);
+  const Doubles mean_error =
+      hn::IfThenZeroElse(is_mean_exact, hn::MulAdd(hn::Abs(mean), same(0x1p-44), same(0x1p-147)));
+  const Doubles absolute =
+      hn::MulAdd(hn::Abs(slope), mean_error,
+                 hn::MulAdd(hn::Abs(offset), same(0x1p-21),
+                            hn::MulAdd(at(rows.absolute, row), same(1.01), same(0x1p-147))));
+  const auto is_small = hn::And(hn::Lt(hn::Abs(slope), same(0x1p-100)), hn::Ne(slope, same(0)));
+  const auto fits = hn::AndNot(
+      is_small, hn::And(hn::And(is_moderate(mean), is_moderate(slope)),
+                        hn::And(is_moderate(offset), is_moderate(at(rows.relative, row)))));
+  const auto is_nan = hn::Or(hn::IsNaN(sum), hn::Or(hn::IsNaN(slope), hn::IsNaN(offset)));
+  put_float(hn::IfThenElseZero(fits, near_mean), rows.floats.mean);
+  put_float(hn::IfThenElseZero(fits, rest), rows.floats.mean_rest);
+  put_float(hn::IfThenElseZero(fits, slope), rows.floats.slope);
+  put_float(hn::IfThenElse(is_nan, same(kNaN), hn::IfThenElseZero(fits, offset)),
+            rows.floats.offset);
+  put_float(hn::IfThenElseZero(fits, hn::MulAdd(at(rows.relative, row), same(1.01), same(0x1p-21))),
+            rows.floats.relative);
+  put_float(hn::IfThenElse(fits, absolute, same(kInfinity)), rows.floats.absolute);
+}
+
 // Each of the two terms meets at most five roundings on its way to an end, which 2^-50 covers.
 inline void prepare_centered(const Centered& rows, int64_t size) {
   const double product_error = rows.count <= kLongestExactCount ? 0 : 0x1p-52;
@@ -54,6 +92,7 @@ inline void prepare_centered(const Centered& rows, int64_t size) {
     put(hn::MulAdd(relative, same(1.01), same(0x1p-50)), rows.relative, row);
     put(hn::IfThenElse(is_finite(relative), absolute, same(kInfinity)), rows.absolute, row);
     put(hn::IfThenElse(is_short, high, same(kNaN)), rows.short_divisor, row);
+    if (rows.floats.mean != nullptr) prepare_floats(rows, row);
   }
 }
 
@@ -84,8 +123,36 @@ HWY_NOINLINE inline uint64_t center_exactly(const Strip& strip, int64_t step,
   return strip[kY].round(step, value - error, value + error);
 }
 
-// An infinite term makes one end NaN, so that it too goes to center_exactly.
+// An infinite term makes one end of an estimate NaN, so that it too goes to center_exactly.
+template <class Estimate>
+HWY_INLINE void center_each_step(const Strip& strip, const Centered& rows,
+                                 const Estimate& estimate) {
+  round_each_step(strip, estimate,
+                  [&](int64_t i) HALFULP_INLINE { return center_exactly(Strip(strip), i, rows); });
+}
+
+inline void centered_in_floats(const Tile& tile, const Centered& rows) {
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    const Stream y = strip[kY];
+    const FloatLanes mean = strip.per_row(rows.floats.mean);
+    const FloatLanes mean_rest = strip.per_row(rows.floats.mean_rest);
+    const FloatLanes slope = strip.per_row(rows.floats.slope);
+    const FloatLanes offset = strip.per_row(rows.floats.offset);
+    const FloatLanes relative = strip.per_row(rows.floats.relative);
+    const FloatLanes least_error = strip.per_row(rows.floats.absolute);
+    center_each_step(strip, rows, [&](int64_t i) HALFULP_INLINE {
+      const FloatLanes term = ((x.floats(i) - mean) - mean_rest) * slope;
+      const FloatLanes value = term + offset;
+      const FloatLanes error = multiply_add(absolute(term), relative, least_error);
+      y.prefetch(i);
+      return y.round(i, value - error, value + error);
+    });
+  }
+}
+
 inline void centered(const Tile& tile, const Centered& rows) {
+  if (rows.floats.mean != nullptr) return centered_in_floats(tile, rows);
   const DoubleLanes count = double_lanes(rows.count);
   for (Strip strip(tile); strip.next();) {
     const Stream x = strip[kX];
@@ -95,14 +162,13 @@ inline void centered(const Tile& tile, const Centered& rows) {
     const DoubleLanes offset = strip.per_row(rows.offset);
     const DoubleLanes relative = strip.per_row(rows.relative);
     const DoubleLanes least_error = strip.per_row(rows.absolute);
-    for (int64_t i = 0; i < strip.steps(); ++i) {
-      y.prefetch(i);
+    center_each_step(strip, rows, [&](int64_t i) HALFULP_INLINE {
       const DoubleLanes term = multiply_add(x.doubles(i), count, negated_sum) * factor;
       const DoubleLanes value = term + offset;
       const DoubleLanes error = multiply_add(absolute(term), relative, least_error);
-      if (HWY_LIKELY(y.round(i, value - error, value + error) == 0)) continue;
-      strip.leave_open(i, center_exactly(Strip(strip), i, rows));
-    }
+      y.prefetch(i);
+      return y.round(i, value - error, value + error);
+    });
   }
 }
 

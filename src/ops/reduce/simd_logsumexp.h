@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/simd/functions.h"
+#include "cpu/simd/quick_exp.h"
 #include "ops/reduce/simd_sums.h"
 
 // The sum of a row's exponentials, its logarithm, and each element's share of it.
@@ -12,30 +13,51 @@ inline constexpr double kUnit = 0x1p-53;
 // the rule for near ties ignores, and times any float32 each of them rounds to zero.
 inline constexpr double kLeastExponent = -400;
 
+// With so many bits, few rows even of a million elements leave a share undecided.
+inline constexpr int kBitsForHalves = 40;
+inline constexpr int kBitsForFloats = 52;
+
+HWY_INLINE double exp_error(const Exponentials& rows) {
+  return rows.are_halves ? kQuickExpError<kBitsForHalves> : kQuickExpError<kBitsForFloats>;
+}
+
+// This is exactly 1 at a maximum.
+template <int kBits>
+HWY_INLINE Doubles term_of(Doubles exponent) {
+  return hn::IfThenElse(hn::Eq(exponent, same(0)), same(1), quick_exp<kBits>(exponent));
+}
+
 // x - maximum errs by kUnit times its size, which becomes a relative error of its exponential.
-inline void exponentials(const Tile& tile, const Exponentials& rows) {
-  const auto exponential = [](Doubles x) HALFULP_INLINE {
-    return hn::IfThenElseZero(hn::Gt(x, same(kLeastExponent)), exp_of<0, false>(x));
-  };
-  const DoubleLanes to_grid = double_lanes(rows.grid * 0x1p52);
+template <int kBits>
+void add_exponentials(const Tile& tile, const Exponentials& rows) {
+  const Doubles to_grid = same(rows.grid * 0x1p52);
   for (Strip strip(tile); strip.next();) {
     const Stream x = strip[kX];
     const DoubleLanes maximum = strip.per_row(rows.maximum);
     DoubleLanes whole = double_lanes(0);
     DoubleLanes rest = double_lanes(0);
     DoubleLanes exposure = double_lanes(0);
-    for (int64_t i = 0; i < strip.steps(); ++i) {
-      const DoubleLanes exponent = larger(x.doubles(i) - maximum, double_lanes(kLeastExponent));
-      const DoubleLanes term = each(exponential, exponent);
-      const DoubleLanes on_grid = (term + to_grid) - to_grid;
-      whole += on_grid;
-      rest += term - on_grid;
-      exposure = multiply_add(term, absolute(exponent), exposure);
+    for (int64_t step = 0; step < strip.steps(); ++step) {
+      DoubleLanes values = x.doubles(step);
+      unrolled<4>([&](int i) HALFULP_INLINE {
+        const Doubles exponent = hn::Max(hn::Sub(values[i], maximum[i]), same(kLeastExponent));
+        const Doubles term =
+            hn::IfThenElseZero(hn::Gt(exponent, same(kLeastExponent)), term_of<kBits>(exponent));
+        const Doubles on_grid = hn::Sub(hn::Add(term, to_grid), to_grid);
+        whole[i] = hn::Add(whole[i], on_grid);
+        rest[i] = hn::Add(rest[i], hn::Sub(term, on_grid));
+        exposure[i] = hn::NegMulAdd(term, exponent, exposure[i]);
+      });
     }
     strip.add(0, whole);
     strip.add(1, rest);
     strip.add(2, exposure);
   }
+}
+
+inline void exponentials(const Tile& tile, const Exponentials& rows) {
+  (rows.are_halves ? add_exponentials<kBitsForHalves> : add_exponentials<kBitsForFloats>)(tile,
+                                                                                          rows);
 }
 
 // The sum of the exponentials but for that of one maximum, which is exactly 1.
@@ -50,7 +72,7 @@ struct OtherTerms {
     const Doubles exposure = at(rows.exposure, row);
     const Doubles rests = hn::Min(sum, same(count * rows.grid));
     const Doubles units = hn::MulAdd(rests, same(additions), hn::Add(exposure, sum));
-    const Doubles total = hn::MulAdd(sum, same(kExpError<double>), hn::Mul(units, same(kUnit)));
+    const Doubles total = hn::MulAdd(sum, same(exp_error(rows)), hn::Mul(units, same(kUnit)));
     error = hn::IfThenElseZero(hn::Gt(exposure, same(0)), hn::Mul(total, same(1.01)));
   }
 };
@@ -87,7 +109,8 @@ inline void prepare_shares(const Exponentials& rows, double count, double additi
     const auto is_ordinary = is_finite(at(rows.maximum, row));
     const Doubles all = hn::IfThenElse(is_ordinary, hn::Add(others.sum, same(1)), same(1));
     const Doubles factor = hn::Div(at(dy, row), all);
-    const Doubles error = hn::Add(hn::Div(others.error, all), same(kExpError<double> + 6 * kUnit));
+    const Doubles error =
+        hn::Add(hn::Div(others.error, all), same(kQuickExpError<kBitsForFloats> + 6 * kUnit));
     const auto is_inexact = hn::Or(hn::Gt(others.error, same(0)), hn::Gt(all, same(0x1p28)));
     put(hn::IfThenElse(hn::IsNaN(at(rows.has_nan, row)), same(kNaN), factor), factors, row);
     put(hn::IfThenElseZero(hn::And(is_ordinary, is_inexact), error), errors, row);
@@ -96,29 +119,54 @@ inline void prepare_shares(const Exponentials& rows, double count, double additi
 
 // A tiny share stays positive, so that an infinite factor makes it infinite. Only that of -inf is
 // 0.
-inline void shares(const Tile& tile, const double* maxima, const double* factors,
+HWY_NOINLINE inline uint64_t round_shares(const Strip& strip, int64_t step, const double* maxima,
+                                          const double* factors, const double* errors) {
+  DoubleLanes differences = strip[kX].doubles(step) - strip.per_row(maxima);
+  DoubleLanes factor = strip.per_row(factors);
+  DoubleLanes least_error = strip.per_row(errors);
+  DoubleLanes ends;
+  DoubleLanes other_ends;
+  unrolled<4>([&](int i) HALFULP_INLINE {
+    const Doubles least = same(kLeastExponent);
+    const Doubles exponent = hn::IfThenElse(hn::Lt(differences[i], least), least, differences[i]);
+    const Doubles term = hn::IfThenZeroElse(hn::Eq(differences[i], same(-kInfinity)),
+                                            term_of<kBitsForFloats>(exponent));
+    const Doubles error = hn::Mul(term, hn::MulAdd(exponent, same(-1.01 * kUnit), least_error[i]));
+    ends[i] = hn::Mul(hn::Sub(term, error), factor[i]);
+    other_ends[i] = hn::Mul(hn::Add(term, error), factor[i]);
+  });
+  return strip[kY].round(step, ends, other_ends);
+}
+
+// Halves first get an estimate to 2^-26, which is rounded to a float. 2^-22 covers both errors, the
+// row's own and the rounding of the ends, and 2^-148 what underflows.
+inline void shares(const Tile& tile, const Exponentials& rows, const double* factors,
                    const double* errors) {
-  const auto clamp = [](Doubles x) HALFULP_INLINE {
-    return hn::IfThenElse(hn::Lt(x, same(kLeastExponent)), same(kLeastExponent), x);
-  };
-  const auto exponential = [](Doubles x, Doubles clamped) HALFULP_INLINE {
-    return hn::IfThenZeroElse(hn::Eq(x, same(-kInfinity)), exp_of<0, false>(clamped));
+  const auto estimate = [](Doubles x, Doubles maximum, Doubles factor) HALFULP_INLINE {
+    return hn::Mul(quick_exp<26>(hn::Sub(x, maximum)), factor);
   };
   for (Strip strip(tile); strip.next();) {
     const Stream x = strip[kX];
     const Stream y = strip[kY];
-    const DoubleLanes maximum = strip.per_row(maxima);
+    const DoubleLanes maximum = strip.per_row(rows.maximum);
     const DoubleLanes factor = strip.per_row(factors);
-    const DoubleLanes least_error = strip.per_row(errors);
-    for (int64_t i = 0; i < strip.steps(); ++i) {
-      y.prefetch(i);
-      const DoubleLanes difference = x.doubles(i) - maximum;
-      const DoubleLanes exponent = each(clamp, difference);
-      const DoubleLanes term = each(exponential, difference, exponent);
-      const DoubleLanes error =
-          term * multiply_add(exponent, double_lanes(-1.01 * kUnit), least_error);
-      strip.leave_open(i, y.round(i, (term - error) * factor, (term + error) * factor));
-    }
+    bool is_quick = rows.are_halves;
+    unrolled<4>([&](int i) HALFULP_INLINE {
+      is_quick &= hn::AllFalse(kF64, hn::Eq(hn::Abs(factor[i]), same(kInfinity)));
+    });
+    round_each_step(
+        strip,
+        [&](int64_t i) HALFULP_INLINE -> uint64_t {
+          y.prefetch(i);
+          if (!is_quick) return 1;
+          FloatLanes value = to_floats(each(estimate, x.doubles(i), maximum, factor));
+          FloatLanes error =
+              multiply_add(absolute(value), float_lanes(0x1p-22F), float_lanes(0x1p-148F));
+          return y.round(i, value - error, value + error);
+        },
+        [&](int64_t i) HALFULP_INLINE {
+          return round_shares(Strip(strip), i, rows.maximum, factors, errors);
+        });
   }
 }
 

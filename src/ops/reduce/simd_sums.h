@@ -38,34 +38,29 @@ HWY_INLINE void for_each_step(const Strip& strip, const Stream& x, const Visit& 
   }
 }
 
+// Each of the two functions rounds a step into y, and returns the lanes that it leaves undecided.
+// The careful one is a call, so it is kept out of the inner loop, whose vectors it would spill.
+template <class Quick, class Careful>
+HWY_INLINE void round_each_step(const Strip& strip, const Quick& quick, const Careful& careful) {
+  for (int64_t i = 0; i < strip.steps(); ++i) {
+    while (HWY_LIKELY(quick(i) == 0)) {
+      if (++i == strip.steps()) return;
+    }
+    strip.leave_open(i, careful(i));
+  }
+}
+
 template <Terms kTerms>
 void sums(const Tile& tile) {
   for (Strip strip(tile); strip.next();) {
     const Stream x = strip[kX];
     DoubleLanes sum = double_lanes(0);
-    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
-      if constexpr (kTerms == Terms::kMagnitudes) {
-        sum += to_doubles(absolute(x.floats(i)));
-      } else {
-        const DoubleLanes value = x.doubles(i);
-        sum = kTerms == Terms::kSquares ? multiply_add(value, value, sum) : sum + value;
-      }
-    });
+    const auto add = [&](const DoubleLanes& value) HALFULP_INLINE {
+      sum = kTerms == Terms::kSquares ? multiply_add(value, value, sum) : sum + absolute(value);
+    };
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE { add(x.doubles(i)); });
+    strip.take_end_of_row(x, [&](const FloatLanes& end) HALFULP_INLINE { add(to_doubles(end)); });
     strip.add(0, sum);
-  }
-}
-
-inline void sum_and_largest(const Tile& tile) {
-  for (Strip strip(tile); strip.next();) {
-    const Stream x = strip[kX];
-    DoubleLanes sum = double_lanes(0);
-    FloatLanes largest = float_lanes(0);
-    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
-      sum += x.doubles(i);
-      largest = larger_magnitude(largest, x.floats(i));
-    });
-    strip.add(0, sum);
-    strip.maximize(1, to_doubles(largest));
   }
 }
 
@@ -74,13 +69,85 @@ inline void sum_and_negation(const Tile& tile) {
     const Stream x = strip[kX];
     DoubleLanes sum = double_lanes(0);
     DoubleLanes negation = double_lanes(0);
-    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE {
-      const DoubleLanes value = x.doubles(i);
+    // A multiplier takes half of the additions off the adders, which also do the conversions.
+    const auto add = [&](const DoubleLanes& value) HALFULP_INLINE {
       sum += value;
-      negation = negation - value;
-    });
+      negation = HALFULP_AVX2 ? multiply_add(value, double_lanes(-1), negation) : negation - value;
+    };
+    for_each_step(strip, x, [&](int64_t i) HALFULP_INLINE { add(x.doubles(i)); });
+    strip.take_end_of_row(x, [&](const FloatLanes& end) HALFULP_INLINE { add(to_doubles(end)); });
     strip.add(0, sum);
     strip.add(1, negation);
+  }
+}
+
+// The sums of some terms and of their negations. While rounding upward, they are bounds even after
+// an overflow or an underflow. A float has 13 bits more than a half, so few of the additions round.
+template <Terms kTerms>
+struct FloatSums {
+  FloatLanes sum;
+  FloatLanes negation;
+
+  HWY_INLINE FloatSums() : sum(float_lanes(0)), negation(float_lanes(0)) {}
+
+  HWY_INLINE void add(const FloatLanes& x) {
+    unrolled<2>([&](int i) HALFULP_INLINE {
+      const Floats term = kTerms == Terms::kMagnitudes ? hn::Abs(x[i]) : x[i];
+      if constexpr (kTerms == Terms::kSquares) {
+        sum[i] = hn::MulAdd(term, term, sum[i]);
+        // Unless it is fused, the product must be negated before it is rounded.
+        negation[i] = HALFULP_AVX2 ? hn::NegMulAdd(term, term, negation[i])
+                                   : hn::MulAdd(hn::Neg(term), term, negation[i]);
+      } else {
+        sum[i] = hn::Add(sum[i], term);
+        negation[i] = hn::Sub(negation[i], term);
+      }
+    });
+  }
+
+  // Two steps go at once, so that the additions need not wait for each other.
+  template <class F, Order kOrder>
+  HWY_INLINE void add_steps(const Stream& x, int64_t steps) {
+    const auto load_step = [&](int64_t i) HALFULP_INLINE {
+      __builtin_prefetch(x.at<std::byte>(i) + x.ahead);
+      return load_widened<F, kOrder>(x.at<uint16_t>(i));
+    };
+    FloatSums others;
+    int64_t i = 0;
+    for (; i + 2 <= steps; i += 2) {
+      add(load_step(i));
+      others.add(load_step(i + 1));
+    }
+    if (i < steps) add(load_step(i));
+    sum += others.sum;
+    negation += others.negation;
+  }
+};
+
+// The even and the odd lanes, as bfloat16 is widened quickest, in the order of memory.
+HWY_INLINE FloatLanes interleaved(const FloatLanes& x) {
+  std::array<float, kLanes> lanes;
+  hn::StoreInterleaved2(x[0], x[1], kF32, lanes.data());
+  return load_lanes(lanes.data());
+}
+
+template <Terms kTerms>
+void float_sums(const Tile& tile) {
+  for (Strip strip(tile); strip.next();) {
+    const Stream x = strip[kX];
+    FloatSums<kTerms> sums;
+    if (x.dtype == DType::kFloat16) {
+      sums.template add_steps<Float16, Order::kMemory>(x, strip.steps());
+    } else {
+      sums.template add_steps<BFloat16, Order::kAny>(x, strip.steps());
+      if (strip.is_across() || strip.live().size() != kLanes) {
+        sums.sum = interleaved(sums.sum);
+        sums.negation = interleaved(sums.negation);
+      }
+    }
+    strip.take_end_of_row(x, [&](const FloatLanes& end) HALFULP_INLINE { sums.add(end); });
+    strip.add(0, sums.sum);
+    strip.add(1, sums.negation);
   }
 }
 
@@ -96,7 +163,7 @@ void maximum(const Tile& tile) {
       if constexpr (!kOfMagnitudes) highest = larger(highest, value);
     });
     strip.maximize(0, to_doubles(kOfMagnitudes ? largest : highest));
-    strip.add(1, to_doubles(largest));
+    strip.add(1, largest);
   }
 }
 
@@ -147,9 +214,9 @@ inline void count_magnitudes(const Tile& tile, const double* magnitudes) {
   for (Strip strip(tile); strip.next();) {
     const Stream x = strip[kX];
     const FloatLanes magnitude = to_floats(strip.per_row(magnitudes));
-    FloatLanes count = float_lanes(0);  // A strip has far fewer than 2^24 steps.
+    FloatLanes count = float_lanes(0);  // A strip has far fewer than 2^24 elements.
     for (int64_t i = 0; i < strip.steps(); ++i) count += each(is_equal, x.floats(i), magnitude);
-    strip.add(0, to_doubles(count));
+    strip.add(0, count);
   }
 }
 
