@@ -15,6 +15,7 @@
 #include "halfulp/loss.h"
 #include "halfulp/masked_select.h"
 #include "halfulp/matmul.h"
+#include "halfulp/norm.h"
 #include "halfulp/pad.h"
 #include "halfulp/pointwise.h"
 #include "halfulp/pool.h"

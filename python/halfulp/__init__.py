@@ -17,6 +17,7 @@ from ._ops.indexed import *  # noqa: F403
 from ._ops.losses import *  # noqa: F403
 from ._ops.matmul import *  # noqa: F403
 from ._ops.movement import *  # noqa: F403
+from ._ops.norm import *  # noqa: F403
 from ._ops.pointwise import *  # noqa: F403
 from ._ops.pool import *  # noqa: F403
 from ._ops.power import *  # noqa: F403
@@ -38,6 +39,7 @@ __all__ += _ops.indexed.__all__
 __all__ += _ops.losses.__all__
 __all__ += _ops.matmul.__all__
 __all__ += _ops.movement.__all__
+__all__ += _ops.norm.__all__
 __all__ += _ops.pointwise.__all__
 __all__ += _ops.pool.__all__
 __all__ += _ops.ranges.__all__

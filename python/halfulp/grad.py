@@ -2,8 +2,9 @@
 
 `halfulp.grad.<op>(grad_out, x, ...)` takes the op's own arguments after `grad_out`, and returns the
 gradient with respect to `x`. `grad_out` has the shape of the op's result, and `x`'s dtype. A
-product returns a tuple, with the gradient of each array in turn and None for an absent bias. The
-max pools also take `indices=`, which `return_mask=True` gave, and then do not search `x` again.
+product or a norm returns a tuple, with the gradient of each array in turn and None for an absent
+one. The max pools also take `indices=`, which `return_mask=True` gave, and then do not search `x`
+again.
 """
 
 from collections.abc import Callable as _Callable

@@ -11,6 +11,7 @@
 #include "ops/isclose/kernels.h"
 #include "ops/masked_select/kernels.h"
 #include "ops/matmul/kernels.h"
+#include "ops/norm/kernels.h"
 #include "ops/pad/kernels.h"
 #include "ops/pointwise/kernels.h"
 #include "ops/pool/kernels.h"
@@ -34,6 +35,15 @@ std::vector<SupportedKernel> supported_kernels() {
   list("avg_pool_backward", kAvgPoolBackward);
   list("max_pool", kMaxPool);
   list("max_pool_backward", kMaxPoolBackward);
+  for (const char* op : {"layer_norm", "rms_norm", "group_norm", "instance_norm", "batch_norm",
+                         "frozen_norm", "weight_norm"}) {
+    list(op, kNorm);
+  }
+  for (const char* op :
+       {"layer_norm_backward", "rms_norm_backward", "group_norm_backward", "instance_norm_backward",
+        "batch_norm_backward", "frozen_norm_backward", "weight_norm_backward"}) {
+    list(op, kNormBackward);
+  }
   list("pad", kPad);
   list("pad_backward", kPadBackward);
   list("interpolate", kInterpolate);

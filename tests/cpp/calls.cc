@@ -7,6 +7,7 @@
 #include "core/dtype.h"
 #include "core/layout.h"
 #include "halfulp/halfulp.h"
+#include "norm_calls.h"
 #include "pointwise_calls.h"
 #include "product_calls.h"
 #include "reduce_calls.h"
@@ -342,6 +343,8 @@ const std::vector<Family> kFamilies{
     {.name = "addmm", .try_call = addmm_call, .is_product = true},
     {.name = "conv", .try_call = conv_call, .is_product = true},
     {.name = "conv_transpose", .try_call = conv_transpose_call, .is_product = true},
+    {.name = "row_norm", .try_call = row_norm_call, .has_float32_kernels = true},
+    {.name = "channel_norm", .try_call = channel_norm_call, .has_float32_kernels = true},
     {.name = "sum", .try_call = sum_call, .has_float32_kernels = true},
     {.name = "moment", .try_call = moment_call, .has_float32_kernels = true},
     {.name = "logsumexp", .try_call = logsumexp_call, .has_float32_kernels = true},

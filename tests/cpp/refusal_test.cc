@@ -78,8 +78,72 @@ const Argument kSoft = tied("target", kX);
 const Argument kClasses{"target", kInput, DType::kInt16, kRows};
 const Argument kClassWeights = tied("weight", {3});
 constexpr LossOptions kEachRow{.reduction = LossReduction::kNone};
+// A norm's arrays, each with the name that its messages use.
+Argument small_output(const char* name, int64_t length) { return {name, kOutput, kHalf, {length}}; }
+std::vector<Argument> of_norm(int64_t length, std::initializer_list<Argument> more = {}) {
+  std::vector<Argument> all{kReadX, tied("weight", {length}), tied("bias", {length}), result(kX)};
+  all.insert(all.end(), more);
+  return all;
+}
+std::vector<Argument> of_norm_backward(int64_t length, std::initializer_list<Argument> more = {}) {
+  std::vector<Argument> all{dy(kX),
+                            kReadX,
+                            tied("weight", {length}),
+                            result(kX),
+                            small_output("the weight's gradient", length),
+                            small_output("the bias's gradient", length)};
+  all.insert(all.end(), more);
+  return all;
+}
+const Argument kRunningMean = tied("running_mean", {3});
+const Argument kRunningVariance = tied("running_var", {3});
+const std::vector<Argument> kOfTraining = of_norm(
+    3,
+    {kRunningMean, kRunningVariance, small_output("new_mean", 3), small_output("new_variance", 3)});
+RunningUpdate update_in(const Views& v) { return {{v[4], v[5]}, 0.1, v[6], v[7]}; }
+NormGradients gradients_in(const Views& v) { return {v[3], v[4], v[5]}; }
 
 const std::vector<Function> kFunctions{
+    {"layer_norm", "layer_norm", of_norm(2),
+     [](const Views& v) { layer_norm(v[0], {2}, v[1], v[2], 1, v[3]); }},
+    {"layer_norm_backward", "layer_norm", of_norm_backward(2),
+     [](const Views& v) { layer_norm_backward(v[0], v[1], {2}, v[2], 1, gradients_in(v)); }},
+    {"rms_norm",
+     "rms_norm",
+     {kReadX, tied("weight", {2}), result(kX)},
+     [](const Views& v) { rms_norm(v[0], {2}, v[1], 1, v[2]); }},
+    {"rms_norm_backward", "rms_norm", of_norm_backward(2),
+     [](const Views& v) { rms_norm_backward(v[0], v[1], {2}, v[2], 1, gradients_in(v)); }},
+    {"group_norm", "group_norm", of_norm(3),
+     [](const Views& v) { group_norm(v[0], 1, v[1], v[2], {}, v[3]); }},
+    {"group_norm_backward", "group_norm", of_norm_backward(3),
+     [](const Views& v) { group_norm_backward(v[0], v[1], 1, v[2], {}, gradients_in(v)); }},
+    {"batch_norm", "batch_norm", kOfTraining,
+     [](const Views& v) { batch_norm(v[0], v[1], v[2], update_in(v), {}, v[3]); }},
+    {"batch_norm_backward", "batch_norm", of_norm_backward(3),
+     [](const Views& v) { batch_norm_backward(v[0], v[1], v[2], {}, gradients_in(v)); }},
+    {"instance_norm", "instance_norm", kOfTraining,
+     [](const Views& v) { instance_norm(v[0], v[1], v[2], update_in(v), {}, v[3]); }},
+    {"instance_norm_backward", "instance_norm", of_norm_backward(3),
+     [](const Views& v) { instance_norm_backward(v[0], v[1], v[2], {}, gradients_in(v)); }},
+    {"frozen_norm", "batch_norm", of_norm(3, {kRunningMean, kRunningVariance}),
+     [](const Views& v) {
+       frozen_norm(v[0], {v[4], v[5]}, v[1], v[2], {}, v[3]);
+     }},
+    {"frozen_norm_backward", "batch_norm", of_norm_backward(3, {kRunningMean, kRunningVariance}),
+     [](const Views& v) {
+       frozen_norm_backward(v[0], v[1], {v[6], v[7]}, v[2], {}, gradients_in(v));
+     }},
+    {"weight_norm",
+     "weight_norm",
+     {leading("v", kX), tied("g", {2}), result(kX)},
+     [](const Views& v) { weight_norm(v[0], v[1], 0, v[2]); }},
+    {"weight_norm_backward",
+     "weight_norm",
+     {dy(kX), leading("v", kX), tied("g", {2}), result(kX), gradient({2})},
+     [](const Views& v) {
+       weight_norm_backward(v[0], v[1], v[2], 0, {v[3], v[4]});
+     }},
     {"avg_pool",
      "avg_pool1d",
      {kReadX, result(kPooled)},

@@ -28,6 +28,7 @@ const std::map<std::string_view, uint64_t> kHashes{
     {"eye", 0x38D66F8821BE3A6D},           {"matmul", 0xF10BC12F43C289AE},
     {"linear", 0x78E289C46C9D3208},        {"addmm", 0x172C800F181071DD},
     {"conv", 0x670AAFC7FE906AE8},          {"conv_transpose", 0x769CA6D00D563152},
+    {"row_norm", 0x363340879752FE18},      {"channel_norm", 0xA3B701BAB109601},
     {"sum", 0x624A54A3920BC7E7},           {"moment", 0xB96053037E7F6ED},
     {"logsumexp", 0xAE5AFA8FBF445ECC},     {"cumsum", 0xCEF96FD8BFCE95F},
     {"interpolate", 0x6C1075B5E9E23A59},   {"dropout", 0xAF4F181876757007},

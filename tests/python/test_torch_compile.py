@@ -292,6 +292,9 @@ def call_of_each_op():
         index, ops = torch.zeros(1, 1, dtype=torch.int64), torch.ops.halfulp
         ops.gather(x[0, 0], index, 0, 0, ()).sum().backward()
         ops.index_put(x, index, ops.index(x, index, [1], 1, 0, ()), [1], 1, 0, ()).sum().backward()
+        statistic = torch.ones(3, dtype=x.dtype)
+        torch.autograd.grad(halfulp.batch_norm(x, statistic, statistic), x, x)
+        torch.ops.halfulp.norm_statistics(x, [0, 2], 0.5, 2, ())
         torch.ops.halfulp.unfold(x, 2, 1, 2, ()).sum().backward()
     return recorder.calls
 

@@ -16,7 +16,17 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from halfulp._ops import activations, indexed, losses, pointwise, ranges, reduce, softmax, updates
+from halfulp._ops import (
+    activations,
+    indexed,
+    losses,
+    norm,
+    pointwise,
+    ranges,
+    reduce,
+    softmax,
+    updates,
+)
 from halfulp.testing import assert_correct, from_torch
 from halfulp.testing._ops import OPS
 from halfulp.torch import counts, disable, enable, enabled
@@ -33,6 +43,7 @@ REPLACED = [
     *pointwise.__all__,
     *activations.__all__,
     "pow",
+    *norm.__all__,
     *reduce.__all__,
     *softmax.__all__,
     *losses.__all__,

@@ -35,6 +35,8 @@ NAMES = [
     *["add", "sub", "rsub", "lerp", "addcmul", "addcdiv", "arange", "linspace"],
     *["nn.functional.embedding", "index_add", "scatter_add", "scatter_reduce", "index_put"],
     *["gather", "index_select", "__getitem__"],
+    *(f"nn.functional.{kind}_norm" for kind in ("layer", "rms", "group", "instance", "batch")),
+    *["native_layer_norm", "native_batch_norm", "_native_batch_norm_legit"],
 ]
 
 

@@ -15,6 +15,7 @@ Kernels elementwise_kernels();
 Kernels indexed_kernels();
 Kernels movement_kernels();
 Kernels pointwise_kernels();
+Kernels norm_kernels();
 Kernels pool_kernels();
 Kernels product_kernels();
 Kernels reduction_kernels();

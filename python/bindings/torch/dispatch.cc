@@ -4,6 +4,9 @@
 #include <ATen/record_function.h>
 #include <torch/library.h>
 
+#include <map>
+#include <mutex>
+
 #include "torch/internals.h"
 #include "torch/op.h"
 
@@ -11,6 +14,9 @@ namespace halfulp::bindings::pytorch {
 namespace {
 
 using c10::DispatchKey;
+
+std::mutex registering;
+auto& registered_ops = *new std::map<std::string_view, const Op*>;
 
 torch::jit::Stack stack_from(const Invocation& call) {
   torch::jit::Stack stack;
@@ -124,7 +130,16 @@ Tensors run(Invocation& call) {
   return record(call, [](const Invocation& recorded) { return launch(recorded); });
 }
 
+const Op& op_named(std::string_view name) {
+  const std::scoped_lock lock(registering);
+  return *registered_ops.at(name);
+}
+
 void register_kernels(const Op& op) {
+  {
+    const std::scoped_lock lock(registering);
+    registered_ops[op.name] = &op;
+  }
   // This is never destroyed, since other threads may be inside a kernel while the process exits.
   static auto& library =
       *new torch::Library(torch::Library::IMPL, "halfulp", std::nullopt, __FILE__, __LINE__);

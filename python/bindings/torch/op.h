@@ -78,6 +78,9 @@ Tensors run(Invocation& call);
 // Gives an op that Python has defined in `torch.ops.halfulp` its kernels there.
 void register_kernels(const Op& op);
 
+// An op that has its kernels, for a rule that needs another than its own.
+const Op& op_named(std::string_view name);
+
 Sizes sizes_from(const c10::IValue& list);
 
 // python_rules.cc

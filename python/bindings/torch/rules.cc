@@ -13,8 +13,8 @@ namespace halfulp::bindings::pytorch {
 Rule rule_named(std::string_view name) {
   for (const Rules& family :
        {conv_rules(), elementwise_rules(), indexed_rules(), matmul_rules(), movement_rules(),
-        optimizer_rules(), pointwise_rules(), pool_rules(), reduction_rules(), resampling_rules(),
-        softmax_rules(), update_rules()}) {
+        norm_rules(), optimizer_rules(), pointwise_rules(), pool_rules(), reduction_rules(),
+        resampling_rules(), softmax_rules(), update_rules()}) {
     if (const auto found = family.find(name); found != family.end()) return found->second;
   }
   TORCH_CHECK(false, "halfulp: the drop-in has no rule named ", name);
@@ -79,6 +79,8 @@ bool are_known(c10::SymIntArrayRef sizes) {
   return std::ranges::all_of(
       sizes, [](const c10::SymInt& size) { return !size.is_heap_allocated() || size.has_hint(); });
 }
+
+bool is_empty(const at::Tensor& x) { return are_known(x.sym_sizes()) && x.sym_numel() == 0; }
 
 bool is_per_axis(const Sizes& values, int64_t rank) {
   return values.size() == 1 || std::ssize(values) == rank;

@@ -69,6 +69,7 @@ Rules matmul_rules();
 Rules movement_rules();
 Rules optimizer_rules();
 Rules pointwise_rules();
+Rules norm_rules();
 Rules pool_rules();
 Rules reduction_rules();
 Rules resampling_rules();
@@ -105,6 +106,9 @@ at::Tensor as_operand(const c10::IValue& value);
 
 // A rule cannot branch on a size that a compiler will learn only from the data.
 bool are_known(c10::SymIntArrayRef sizes);
+
+// A size that depends on data is taken not to be zero.
+bool is_empty(const at::Tensor& x);
 
 // Whether there is one value for all the spatial axes, or one for each.
 bool is_per_axis(const Sizes& values, int64_t rank);

@@ -59,8 +59,6 @@ Verdict check_dropout(const at::Tensor& x, double p) {
   return p >= 0 && p <= 1 ? kTaken : kArguments;
 }
 
-bool is_empty(const at::Tensor& x) { return are_known(x.sym_sizes()) && x.sym_numel() == 0; }
-
 // One draw from the generator, which any number of calls then share.
 class DrawnMask {
  public:

@@ -226,10 +226,15 @@ void Block::write(int operand, const double* lower, const double* upper) {
   } else {
     layout_.kernels.round(lower, upper, results, view.dtype, size(), open_);
   }
+  scatter(operand, results);
+}
+
+void Block::scatter(int operand, const void* values) {
+  const ConstView& view = layout_.operands[operand].view;
   const int width = size_of(view.dtype);
   copy(reversed(row_copy(operand)),
        static_cast<std::byte*>(const_cast<void*>(view.data)) + box_.offsets[operand] * width,
-       results, width);
+       values, width);
 }
 
 void Block::pass(std::initializer_list<int> operands, std::initializer_list<Result> results,

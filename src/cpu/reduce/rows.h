@@ -102,6 +102,8 @@ class Block {
   double* read(int operand);
   // The same in the operand's own dtype, which may be any.
   void* gather(int operand);
+  // The reverse: copies a per-row array into an operand of its own dtype.
+  void scatter(int operand, const void* values);
 
   // Rounds into an output that has one value for each row. Rows whose bounds round apart stay open.
   void write(int operand, const double* lower, const double* upper);

@@ -37,6 +37,22 @@ def dispatches_by_itself(tensor: Any) -> bool:
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and not is_own
 
 
+def _without_grad_wrappers(tensor: Any) -> Any:
+    while torch._C._functorch.is_gradtrackingtensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def write_unseen(tensor: Any, values: Any) -> None:
+    """Copies into a tensor unseen by autograd, even one that `torch.func.grad` has captured."""
+    to, source = map(_without_grad_wrappers, (tensor, values))
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, (to, source))):
+        tensor.detach().copy_(values.detach())
+        return
+    with torch._C._DisableFuncTorch(), torch._C._AutoDispatchBelowADInplaceOrView():
+        to.copy_(source)
+
+
 def hide_from_dynamo(function: _Function) -> _Function:
     """After a graph break, Dynamo would take a function that C++ calls for the user's code.
 

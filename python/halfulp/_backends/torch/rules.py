@@ -9,7 +9,7 @@ from ... import _derivatives
 from ..._declaration import Call, Op, as_tuple
 from .. import backend_for
 from . import batching, shapes
-from .internals import dispatches_by_itself, hide_from_dynamo
+from .internals import dispatches_by_itself, hide_from_dynamo, write_unseen
 
 
 def _call(op: Op, arguments: Sequence[Any]) -> Call:
@@ -69,6 +69,13 @@ def sparse_gradients(call: Call, *_: Any) -> Any:
     return [
         torch.sparse_coo_tensor(indices, dx, dy.shape, is_coalesced=True, check_invariants=False)
     ]
+
+
+def store_state(call: Call, arrays: Sequence[Any], values: Sequence[Any], _: int) -> Any:
+    """Gives arrays that hold state their next values, in a call that is not plain."""
+    for array, new in zip(arrays, values, strict=True):
+        write_unseen(array, new)
+    return []
 
 
 def check_watchers(call: Call) -> str:

@@ -6,6 +6,7 @@ from .convert import Cast, Eye
 from .functions import POINTWISE
 from .indexed import INDEXED
 from .movers import Frame, MaskedSelect, Pad
+from .norms import NORMS
 from .pooling import POOLS
 from .power_and_glu import Glu, Pow
 from .products import PRODUCTS
@@ -36,5 +37,6 @@ OPS: dict[str, Op] = {
         *SOFTMAX,
         *UPDATES,
         *INDEXED,
+        *NORMS,
     )
 }

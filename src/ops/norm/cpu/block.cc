@@ -1,0 +1,120 @@
+#include "ops/norm/cpu/block.h"
+
+#include <cmath>
+
+#include "core/dtype.h"
+#include "ops/norm/cpu/moments.h"
+
+namespace halfulp::norm {
+
+using cpu::reduce::sum_into;
+
+const NormKernels* kernels_for(const Job& job) {
+  for (const DType dtype : {job.weight.dtype, job.bias.dtype, job.mean.dtype, job.variance.dtype,
+                            job.first.dtype, job.second.dtype}) {
+    if (dtype == DType::kFloat64) return nullptr;
+  }
+  return cpu::norm_kernels(job.x.dtype);
+}
+
+// A term has at most five roundings of its own, and a watched pass rounds by a whole ulp.
+double relative_error_of_sums(const cpu::reduce::Rows& rows) {
+  return static_cast<double>(rows.additions() + 5) * 0x1p-52;
+}
+
+BlockSums::BlockSums(const Plan& plan, const Job& job, const NormKernels& simd,
+                     const cpu::reduce::Rows& rows, cpu::reduce::Block& block)
+    : simd_(simd),
+      block_(block),
+      has_gradient_(job.dy.data != nullptr),
+      data_{plan, block.size(), job.x.dtype, sums_, nullptr, nullptr, nullptr, nullptr} {
+  data_.mean = block.read(kMean);
+  data_.variance = block.read(kVariance);
+  if (plan.has_one_weight_per_row()) {
+    data_.weight = block.read(kWeight);
+    if (!has_gradient_) data_.bias = block.read(kBias);
+  }
+  if (plan.is_frozen && !has_gradient_) return;
+
+  sums_.relative_error = relative_error_of_sums(rows);
+  if (plan.is_frozen) sums_.shift = const_cast<double*>(data_.mean);
+  sums_.d.rounded = block.per_row();
+  sums_.dd.rounded = block.per_row();
+  if (has_gradient_) {
+    sums_.h.rounded = block.per_row();
+    sums_.hd.rounded = block.per_row();
+    sums_.hh = block.per_row();
+  }
+  add_up();
+  if (plan.is_centered && !plan.is_frozen && shift_lopsided_rows()) add_up();
+}
+
+void BlockSums::add_up() {
+  const auto d = sum_into(sums_.d.rounded);
+  const auto dd = sum_into(sums_.dd.rounded);
+  if (!has_gradient_) {
+    const auto kernel = [&](const cpu::reduce::Tile& tile) { simd_.sum(tile, sums_); };
+    sums_.is_exact = block_.pass(cpu::Direction::kUp, {kX}, {d, dd}, kernel);
+    return;
+  }
+  block_.pass({kX, kDy, data_.plan.has_one_weight_per_row() ? kNoOperand : kWeight},
+              {d, dd, sum_into(sums_.h.rounded), sum_into(sums_.hd.rounded), sum_into(sums_.hh)},
+              [&](const cpu::reduce::Tile& tile) { simd_.sum_with_gradient(tile, sums_); });
+}
+
+// Where a mean is large against the spread, the variance cancels. Such a row is shifted by its
+// first element, which also turns a constant row into exact zeros. Returns whether there was any.
+bool BlockSums::shift_lopsided_rows() {
+  const double most_cancellation = is_half(data_.dtype) ? 0x1p12 : 0x1p4;
+  const double limit = static_cast<double>(data_.plan.row_length()) * (1 - 1 / most_cancellation);
+  const auto shift = [&](const double* sums, const double* squares, double*& shifts, auto value) {
+    for (int64_t row = 0; row < data_.rows; ++row) {
+      if (!(sums[row] * sums[row] > limit * squares[row])) continue;
+      if (shifts == nullptr) shifts = block_.per_row();
+      shifts[row] = value(block_.row(row).first());
+    }
+  };
+  using cpu::reduce::Element;
+  shift(sums_.d.rounded, sums_.dd.rounded, sums_.shift,
+        [](const Element& it) { return it.read(kX); });
+  if (has_gradient_) {
+    const bool is_weighted = !data_.plan.has_one_weight_per_row();
+    shift(sums_.h.rounded, sums_.hh, sums_.gradient_shift, [&](const Element& it) {
+      return it.read(kDy) * (is_weighted ? read_or(it, kWeight, 1) : 1);
+    });
+  }
+  return sums_.shift != nullptr || sums_.gradient_shift != nullptr;
+}
+
+bool BlockSums::refine() {
+  if (sums_.d.rounded == nullptr || sums_.d.high != nullptr) return false;
+  cpu::count_slow_path(cpu::SlowPath::kRefinedNorm, data_.rows);
+  refine_pair(sums_.d, sums_.dd, sums_.dd.rounded, false);
+  if (has_gradient_) refine_pair(sums_.h, sums_.hd, sums_.hh, true);
+  return true;
+}
+
+// `squares` are those of the first sum's terms. Cauchy's inequality bounds the sizes of both sums'.
+void BlockSums::refine_pair(RowSum& first, RowSum& second, const double* squares,
+                            bool is_gradient) {
+  double* first_size = block_.per_row();
+  double* second_size = block_.per_row();
+  const double root_of_length = std::sqrt(static_cast<double>(data_.plan.row_length()));
+  for (int64_t row = 0; row < data_.rows; ++row) {
+    const double root = std::sqrt(squares[row]);
+    first_size[row] = root * root_of_length;
+    second_size[row] = root * std::sqrt(sums_.dd.rounded[row]);
+  }
+  for (RowSum* sum : {&first, &second}) {
+    for (double** part : {&sum->high, &sum->low, &sum->low_size}) *part = block_.per_row();
+  }
+  const bool is_weighted = is_gradient && !data_.plan.has_one_weight_per_row();
+  block_.pass({kX, is_gradient ? kDy : kNoOperand, is_weighted ? kWeight : kNoOperand},
+              {sum_into(first.high), sum_into(first.low), sum_into(first.low_size),
+               sum_into(second.high), sum_into(second.low), sum_into(second.low_size)},
+              [&](const cpu::reduce::Tile& tile) {
+                simd_.refine(tile, sums_, is_gradient, first_size, second_size);
+              });
+}
+
+}  // namespace halfulp::norm
