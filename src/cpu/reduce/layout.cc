@@ -41,6 +41,15 @@ int64_t interleaved_rows(const Axes& kept, const Axes& reduced) {
   return rows;
 }
 
+// How many rows follow one another in the first operand's memory, if the others keep two axes
+// apart.
+int64_t adjacent_rows(const Axes& kept) {
+  const Axes::Axis& inner = kept[kept.rank() - 1];
+  if (kept.rank() == 1 || inner.length > kShortestLine) return inner.length;
+  const Axes::Axis& outer = kept[kept.rank() - 2];
+  return inner.length * (outer.stride[0] == inner.length * inner.stride[0] ? outer.length : 1);
+}
+
 }  // namespace
 
 Layout::Layout(const Operand* operands, int operand_count, const Axes& kept, const Axes& reduced,
@@ -53,7 +62,7 @@ Layout::Layout(const Operand* operands, int operand_count, const Axes& kept, con
     is_across = true;
     int64_t rows = kLongestLine;
     if (cost > kOnePassCost) rows = std::clamp(kCachedBlock / length, kShortestLine, kLongestLine);
-    const int64_t adjacent = kept[kept.rank() - 1].length;
+    const int64_t adjacent = adjacent_rows(kept);
     if (adjacent >= lanes && adjacent * length >= kLargeBlock) rows = std::min(rows, adjacent);
     blocks = Partition(kept, rows, lanes);
     const int64_t lines = tile / std::max(blocks.largest(), lanes);

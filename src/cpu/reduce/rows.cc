@@ -38,6 +38,18 @@ bool is_contended(const Operand* operands, int operand, const Axes& axes) {
   return false;
 }
 
+// The runs must be too short for vectors, and few enough that no block cuts through one. A strand
+// must be long enough to repay its own per-row arithmetic.
+bool gains_from_strands(const Axes& kept, const Axes& reduced) {
+  if (reduced.rank() == 1) return false;
+  const Axes::Axis& run = reduced[reduced.rank() - 1];
+  const Axes::Axis& turns = kept[kept.rank() - 1];
+  return run.stride[0] == 1 && run.length < 2 * kMostLanes && turns.stride[0] == run.length &&
+         turns.length * run.length >= kMostLanes &&
+         reduced[reduced.rank() - 2].stride[0] >= turns.length * run.length &&
+         reduced.size() >= 128 * run.length;
+}
+
 void clear(const Result& result, double* values, int64_t count) {
   const bool is_sum = result.fold == Result::Fold::kSum;
   std::fill_n(values, count, is_sum ? 0 : -std::numeric_limits<double>::infinity());
@@ -94,7 +106,7 @@ void Open::add_lanes(int64_t row, int64_t index, uint64_t lanes, bool is_across)
 }
 
 Rows::Rows(const Dims& shape, AxisSet reduced, std::initializer_list<Operand> operands,
-           int64_t cost)
+           int64_t cost, Strands strands)
     : cost_(cost) {
   const auto count = static_cast<int>(operands.size());
   for (int k = 0; k < count; ++k) operands_.at(k) = operands.begin()[k];
@@ -111,17 +123,25 @@ Rows::Rows(const Dims& shape, AxisSet reduced, std::initializer_list<Operand> op
     axes->sort_by(0);
     axes->merge();
   }
-  if (block_kernels(DType::kFloat32) != nullptr) {
+  if (block_kernels(DType::kFloat32) == nullptr) return;
+  if (strands == Strands::kNever || !gains_from_strands(kept_, reduced_)) {
     layout_.emplace(operands_.data(), count, kept_, reduced_, cost);
+    return;
   }
+  Axes across = kept_;
+  Axes along = reduced_;
+  across.push_back(along.pop_back());
+  strands_ = across[across.rank() - 1].length;
+  layout_.emplace(operands_.data(), count, across, along, cost);
 }
 
 // A term meets the other steps of its strip, and the fold of at most 2^5 lanes. Then each tile adds
 // at most two strips to the row's sum, and each thread's share, of one tile or more, is added too.
+// Last, the strands are joined.
 int64_t Rows::additions() const {
   const Layout& layout = *layout_;
   const int64_t steps = layout.tiles.largest() / (layout.is_across ? 1 : layout.lanes) + 1;
-  return steps + 5 + 3 * layout.tiles.count();
+  return steps + 5 + 3 * layout.tiles.count() + strands_ - 1;
 }
 
 void Rows::for_each_row(FunctionRef<void(const Row&)> body, int64_t cost) const {
@@ -259,8 +279,35 @@ bool Block::run(const Pass& pass) {
                                        size_of(view.dtype));
   }
   for (const Result& result : pass.results) clear(result, result.values, padded_size());
-  if (is_shared_) return run_shared(pass);
+  const bool is_exact = is_shared_ ? run_shared(pass) : run_alone(pass);
+  if (rows_.strands_ == 1) return is_exact;
+  const auto join = [&] {
+    for (const Result& result : pass.results) join_strands(result);
+  };
+  return is_exact_in(pass.direction, join) && is_exact;
+}
 
+void Block::join_strands(const Result& result) {
+  const int64_t strands = rows_.strands_;
+  for (double* row = result.values; row < result.values + size(); row += strands) {
+    for (int64_t i = 1; i < strands; ++i) fold({row, result.fold}, row + i, 1);
+    std::fill_n(row + 1, strands - 1, *row);
+  }
+}
+
+// Moves what is open to each row's first strand, with the indices of the whole row.
+void Block::join_open_strands() {
+  const int64_t strands = rows_.strands_;
+  for (auto& [place, index] : open_.elements) {
+    index = index * strands + place % strands;
+    place -= place % strands;
+  }
+  for (int64_t place = 0; place < size(); ++place) {
+    if (std::exchange(open_.is_whole[place], 0) != 0) open_.is_whole[place - place % strands] = 1;
+  }
+}
+
+bool Block::run_alone(const Pass& pass) {
   Tile tile{};
   tile.open = &open_;
   for (size_t i = 0; i < pass.results.size(); ++i) tile.results.at(i) = pass.results[i].values;
@@ -270,7 +317,7 @@ bool Block::run(const Pass& pass) {
 }
 
 int64_t Block::shares() const {
-  const int64_t cost = product_of_costs(size() * rows_.length(), rows_.cost_);
+  const int64_t cost = product_of_costs(size() * rows_.strand_length(), rows_.cost_);
   return std::min<int64_t>(runs_for(cost), layout_.tiles.count());
 }
 
@@ -290,7 +337,7 @@ bool Block::run_shares(const Pass& pass, double* parts) {
   bool is_exact = true;
   const int64_t count = shares();
   const int64_t tiles = layout_.tiles.count();
-  const int64_t cost = product_of_costs(size() * rows_.length(), rows_.cost_) / count + 1;
+  const int64_t cost = product_of_costs(size() * rows_.strand_length(), rows_.cost_) / count + 1;
   parallel_for(count, cost, [&](int64_t begin, int64_t end) {
     Stage stage(layout_);
     for (const int k : pass.operands) {
@@ -380,11 +427,13 @@ void Block::run_tiles(const Pass& pass, Range tiles, Stage& stage, Tile& tile) {
 }
 
 Row Block::row(int64_t place) const {
-  return {layout_.operands, rows_.reduced_, rows_.kept_.at(box_.first + place), place};
+  return {layout_.operands, rows_.reduced_, rows_.kept_.at((box_.first + place) / rows_.strands_),
+          place};
 }
 
 void Block::for_each_open(FunctionRef<void(const Row&)> body) {
   if (!has_open()) return;
+  if (rows_.strands_ > 1) join_open_strands();
   auto& elements = open_.elements;
   std::ranges::sort(elements);
   elements.erase(std::unique(elements.begin(), elements.end()), elements.end());
@@ -407,7 +456,8 @@ void Block::for_each_open(FunctionRef<void(const Row&)> body) {
   const int64_t cost = product_of_costs(rows_.length() + 1, kPlainCost);
   parallel_for(std::ssize(rows), cost, [&](int64_t begin, int64_t end) {
     for (const auto& [place, open] : std::span(rows).subspan(begin, end - begin)) {
-      body(Row(layout_.operands, rows_.reduced_, rows_.kept_.at(box_.first + place), place,
+      body(Row(layout_.operands, rows_.reduced_,
+               rows_.kept_.at((box_.first + place) / rows_.strands_), place,
                std::span(indices).subspan(open.begin, open.size())));
     }
   });

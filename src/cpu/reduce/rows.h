@@ -36,11 +36,18 @@ using halfulp::AxisSet;
 
 class Block;
 
+// Rows may take turns in memory in short runs, as the groups of channels-last images do. Vectors
+// can read those in place if each position in a run counts as a row of its own: a strand. A block
+// then has a place for each strand, and every pass gives all of a row's strands the row's results.
+// Plain code still gets whole rows, but a kernel's indices are those within a strand.
+enum class Strands : uint8_t { kNever, kWhereFaster };
+
 class Rows {
  public:
   // The layout of the first operand decides the order of the work. `cost` is that of all the vector
   // passes over one element.
-  Rows(const Dims& shape, AxisSet reduced, std::initializer_list<Operand> operands, int64_t cost);
+  Rows(const Dims& shape, AxisSet reduced, std::initializer_list<Operand> operands, int64_t cost,
+       Strands strands = Strands::kNever);
   Rows(const Rows&) = delete;
   Rows& operator=(const Rows&) = delete;
 
@@ -52,7 +59,7 @@ class Rows {
   [[nodiscard]] int64_t additions() const;
 
   // The most elements in a block, and so in a temporary.
-  [[nodiscard]] int64_t block_size() const { return layout_->blocks.largest() * length(); }
+  [[nodiscard]] int64_t block_size() const { return layout_->blocks.largest() * strand_length(); }
 
   // Calls plain code for every row, on all threads. `cost` is that of one element.
   void for_each_row(FunctionRef<void(const Row&)> body, int64_t cost = 256) const;
@@ -65,11 +72,13 @@ class Rows {
   friend class Block;
 
   [[nodiscard]] bool shares_blocks() const;
+  [[nodiscard]] int64_t strand_length() const { return length() / strands_; }
 
   std::array<Operand, kMostOperands> operands_{};
   Axes kept_;
   Axes reduced_;
   int64_t cost_;
+  int64_t strands_ = 1;  // In each row.
   std::optional<Layout> layout_;
 };
 
@@ -158,6 +167,9 @@ class Block {
   double* next_array();
   bool run(const Pass& pass);
   bool run_shared(const Pass& pass);
+  bool run_alone(const Pass& pass);
+  void join_strands(const Result& result);
+  void join_open_strands();
   // Threads share a pass in so many stretches of the rows, each with its own results.
   [[nodiscard]] int64_t shares() const;
   double* clear_shares(const Pass& pass);

@@ -32,7 +32,8 @@ Rows rows_of(const Plan& plan, const Job& job) {
           plan.reduced,
           {input(job.x), input(job.dy), input(job.weight), input(job.bias), output(job.result),
            input(job.mean), input(job.variance), output(job.first), output(job.second)},
-          kVectorCost};
+          kVectorCost,
+          cpu::reduce::Strands::kWhereFaster};
 }
 
 Bounds new_bounds(Block& block) { return {block.per_row(), block.per_row()}; }
@@ -71,11 +72,12 @@ Lines new_lines(Block& block, bool has_gradient) {
 }
 
 // Writes y, or else dx.
-void write_elements(const NormKernels& simd, Block& block, BlockSums& sums, bool is_gradient) {
+void write_elements(const NormKernels& simd, const Rows& rows, Block& block, BlockSums& sums,
+                    bool is_gradient) {
   const RowData& data = sums.data();
   // About 2^30 relative_error of the float32 elements stay open. If that is likely to be one or
   // more, refining first saves a pass.
-  const auto elements = static_cast<double>(block.size() * data.plan.row_length());
+  const auto elements = static_cast<double>(rows.block_size());
   if (elements * data.sums.relative_error > (is_half(data.dtype) ? 0x1p-17 : 0x1p-30))
     sums.refine();
 
@@ -143,7 +145,7 @@ void backward_by_rows(const Plan& plan, const Job& job, const NormKernels* simd)
   }
   rows.for_each_block([&](Block& block) {
     BlockSums sums(plan, job, *simd, rows, block);
-    if (is_given(job.result)) write_elements(*simd, block, sums, true);
+    if (is_given(job.result)) write_elements(*simd, rows, block, sums, true);
     if (!is_given(job.first) && !is_given(job.second)) return;
     const Bounds weight = new_bounds(block);
     const Bounds bias = new_bounds(block);
@@ -258,7 +260,7 @@ void backward_by_columns(const Plan& plan, const Job& job, const NormKernels* si
     } else {
       rows.for_each_block([&](Block& block) {
         BlockSums sums(plan, job, *simd, rows, block);
-        if (is_given(job.result)) write_elements(*simd, block, sums, true);
+        if (is_given(job.result)) write_elements(*simd, rows, block, sums, true);
         if (lines) lines->keep(*simd, block, sums.data());
       });
     }
@@ -279,7 +281,7 @@ void cpu::normalize(const norm::Plan& plan, const norm::Job& job) {
   if (const NormKernels* simd = kernels_for(job)) {
     rows.for_each_block([&](Block& block) {
       BlockSums sums(plan, job, *simd, rows, block);
-      write_elements(*simd, block, sums, false);
+      write_elements(*simd, rows, block, sums, false);
       if (updates_by_rows) write_per_row(block, sums, simd->bound_running, settle_running);
     });
   } else {

@@ -27,9 +27,13 @@ class WeightedGradient {
 
   HWY_INLINE void prefetch(int64_t step) const { dy_.prefetch(step); }
   HWY_INLINE DoubleLanes operator[](int64_t step) const {
-    const DoubleLanes g = dy_.doubles(step);
-    if (weight_.stride != 0) return g * weight_.doubles(step);
-    return weight_.data == nullptr ? g : g * same_;
+    DoubleLanes g = dy_.doubles(step);
+    if (weight_.stride != 0) {
+      g = g * weight_.doubles(step);
+    } else if (weight_.data != nullptr) {
+      g = g * same_;
+    }
+    return {g[0], g[1], g[2], g[3]};
   }
 
  private:
