@@ -64,13 +64,13 @@ std::optional<uint64_t> rounded(const Ball& number, DType dtype, Zeros zeros) {
   const double high = number.nearest();
   const double near_tie = std::ldexp(std::abs(high), -kNearTieBits);
   // So close to a double, a number rounds as that double does, whether or not it is a tie.
-  if (!std::isfinite(high) || 2 * number.error() <= near_tie ||
+  if (!std::isfinite(high) || number.error() <= near_tie ||
       (dtype == DType::kFloat64 && number.radius() == 0)) {
     return round_double(high, dtype, zeros);
   }
   // The ends are moved out of the reach of the rule for near ties, and past their own rounding.
   const double margin =
-      (number.radius() + 2 * near_tie) * (1 + 0x1p-50) + 0x1p-50 * std::abs(number.low());
+      (number.radius() + near_tie) * (1 + 0x1p-50) + 0x1p-50 * std::abs(number.low());
   if (!std::isfinite(std::abs(high) + 2 * margin)) return std::nullopt;
   const uint64_t bits = round_sum(high, number.low() + margin, dtype, zeros);
   if (bits != round_sum(high, number.low() - margin, dtype, zeros)) return std::nullopt;
