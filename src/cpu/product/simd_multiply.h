@@ -16,23 +16,38 @@ inline constexpr int kRegisters = HWY_ARCH_X86 && !HALFULP_AVX512 ? 16 : 32;
 inline constexpr int kTileVectors = 3;
 inline constexpr int kTileRows = kRegisters / 4;
 
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const double* a, const double* b, int64_t terms, double* sums,
-                              int64_t stride, bool accumulates) {
-  const int64_t panel_size = terms * kWidth;
+// The factors of a tile, at one term. Attention has another kind, whose factors are not packed.
+struct PackedFactors {
+  [[nodiscard]] HWY_INLINE double row(int i) const {
+    return a[i / kWidth * panel_size + i % kWidth];
+  }
+  [[nodiscard]] HWY_INLINE const double* columns(int j) const { return b + j * panel_size; }
+  HWY_INLINE void advance() {
+    a += kWidth;
+    b += kWidth;
+  }
+
+  const double* a;
+  const double* b;
+  int64_t panel_size;
+};
+
+template <int kRows, int kVectors, class Factors>
+HWY_INLINE void multiply_tile(Factors factors, int64_t terms, double* sums, int64_t stride,
+                              bool accumulates) {
   std::array<Doubles, size_t{kRows} * kVectors> totals;
   unrolled<kRows * kVectors>([&](int i) HALFULP_INLINE {
     totals[i] = hn::Zero(kF64);
     __builtin_prefetch(sums + i / kVectors * stride + i % kVectors * kWidth, 1);
   });
 #pragma GCC unroll 2
-  for (int64_t at = 0; at < panel_size; at += kWidth) {
+  for (int64_t term = 0; term < terms; ++term, factors.advance()) {
     std::array<Doubles, kVectors> columns;
     unrolled<kVectors>([&](int j) HALFULP_INLINE {
-      columns[j] = in_register(hn::Load(kF64, b + j * panel_size + at));
+      columns[j] = in_register(hn::Load(kF64, factors.columns(j)));
     });
     unrolled<kRows>([&](int i) HALFULP_INLINE {
-      const Doubles row = hn::Set(kF64, a[i / kWidth * panel_size + at + i % kWidth]);
+      const Doubles row = hn::Set(kF64, factors.row(i));
       unrolled<kVectors>([&](int j) HALFULP_INLINE {
         totals[i * kVectors + j] = hn::MulAdd(row, columns[j], totals[i * kVectors + j]);
       });
@@ -44,21 +59,30 @@ HWY_INLINE void multiply_tile(const double* a, const double* b, int64_t terms, d
   });
 }
 
-// A tile's columns stay in L1 while all the rows pass by from L2.
-inline void multiply(const double* a, int64_t rows, const double* b, int64_t columns, int64_t terms,
-                     double* sums, int64_t stride, bool accumulates) {
+// A tile's columns stay in L1 while all the rows pass by from L2. factors_at(row, column) gives
+// those of the tile that starts there.
+template <class FactorsAt>
+HWY_INLINE void multiply_tiles(int64_t rows, int64_t columns, int64_t terms, double* sums,
+                               int64_t stride, bool accumulates, const FactorsAt& factors_at) {
   constexpr int kFewestRows = std::min<int>(kWidth, kTileRows / 2);
   for (int64_t column = 0; column < columns; column += kTileVectors * kWidth) {
     with_count<1, kTileVectors, 1>(ceil_div(columns - column, kWidth), [&](auto vectors) {
       for (int64_t row = 0; row < rows; row += kTileRows) {
         with_count<kFewestRows, kTileRows, kFewestRows>(rows - row, [&](auto count) HALFULP_INLINE {
-          multiply_tile<count(), decltype(vectors)::value>(a + row * terms, b + column * terms,
-                                                           terms, sums + row * stride + column,
-                                                           stride, accumulates);
+          multiply_tile<count(), decltype(vectors)::value>(
+              factors_at(row, column), terms, sums + row * stride + column, stride, accumulates);
         });
       }
     });
   }
+}
+
+inline void multiply(const double* a, int64_t rows, const double* b, int64_t columns, int64_t terms,
+                     double* sums, int64_t stride, bool accumulates) {
+  multiply_tiles(rows, columns, terms, sums, stride, accumulates,
+                 [&](int64_t row, int64_t column) HALFULP_INLINE {
+                   return PackedFactors{a + row * terms, b + column * terms, terms * kWidth};
+                 });
 }
 
 inline void multiply_lanewise(const LanewiseJob& shared_job) {
