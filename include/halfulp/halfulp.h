@@ -1,6 +1,7 @@
 #pragma once
 
 #include "halfulp/array.h"
+#include "halfulp/attention.h"
 #include "halfulp/cast.h"
 #include "halfulp/conv.h"
 #include "halfulp/dropout.h"

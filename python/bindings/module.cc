@@ -34,8 +34,8 @@ nb::list supported_ops() {
 nb::dict kernel_addresses() {
   nb::dict by_name;
   for (const Kernels& family :
-       {elementwise_kernels(), indexed_kernels(), movement_kernels(), norm_kernels(),
-        pointwise_kernels(), pool_kernels(), product_kernels(), reduction_kernels(),
+       {attention_kernels(), elementwise_kernels(), indexed_kernels(), movement_kernels(),
+        norm_kernels(), pointwise_kernels(), pool_kernels(), product_kernels(), reduction_kernels(),
         resampling_kernels(), softmax_kernels(), update_kernels()}) {
     for (const auto& [name, kernel] : family) {
       by_name[name.c_str()] = reinterpret_cast<uintptr_t>(kernel);

@@ -10,6 +10,7 @@ from types import ModuleType as _ModuleType
 
 from . import _native, _ops, grad
 from ._ops.activations import *  # noqa: F403
+from ._ops.attention import *  # noqa: F403
 from ._ops.compare import *  # noqa: F403
 from ._ops.conv import *  # noqa: F403
 from ._ops.convert import *  # noqa: F403
@@ -32,6 +33,7 @@ __version__ = _native.VERSION
 
 __all__ = ["cpu_target", "cpu_targets", "grad"]
 __all__ += _ops.activations.__all__
+__all__ += _ops.attention.__all__
 __all__ += _ops.compare.__all__
 __all__ += _ops.conv.__all__
 __all__ += _ops.convert.__all__

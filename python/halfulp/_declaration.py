@@ -56,6 +56,7 @@ class Aten(NamedTuple):
         screen: Names a quick test there, for calls that are left to PyTorch and not counted.
         promotes: The call's dtype is that to which PyTorch promotes its tensors, not the first's.
         is_gradient_only: PyTorch computes the result, which is a copy, and halfulp its gradient.
+        takes_nested: The rule also gets nested tensors of the strided layout.
         foreach: The `_foreach_` ops of other names that call this one, without that prefix.
     """
 
@@ -65,6 +66,7 @@ class Aten(NamedTuple):
     screen: str = ""
     promotes: bool = False
     is_gradient_only: bool = False
+    takes_nested: bool = False
     foreach: tuple[str, ...] = ()
 
 
@@ -101,7 +103,7 @@ class Op:
             it. The call has the gradient kernel's arguments, such as `grad_out`.
         batch: `batch(call, shared)` runs the op or a gradient kernel once for `vmap`. Every array
             has the mapped axis first. `shared` holds those that all the samples share, without
-            that axis. If there is no such rule, the samples run one by one.
+            that axis. If there is no such rule, or it returns None, the samples run one by one.
         for_training: An op with the same arguments and more results, which are only saved. Autograd
             runs it in this one's place.
         saves_copies: Autograd saves copies of the arrays, which may then be changed in place.

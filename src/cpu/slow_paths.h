@@ -24,16 +24,17 @@ enum class SlowPath : uint8_t {
   kRunningSumExact,    // No bounds settled one of this row's running sums.
   kRefinedSoftmax,     // The sums of a row of a softmax were taken again, more precisely.
   kRefinedNorm,        // A row of a norm was added up again, more precisely.
+  kAttentionRefined,   // Bounds in doubles did not settle all that this query adds to.
   kDoubleDouble,       // A result or a row was computed with Ball.
   kMultiprecision,     // A result or a row was computed with MPFR.
 };
 
 inline constexpr std::array kSlowPathNames{
-    "double_sum",     "banded_sum",          "reordered_sum",   "exact_sum",
-    "rational_sum",   "table_product",       "isclose",         "product_refined",
-    "product_bounds", "product_second_pass", "product_exact",   "sum_second_pass",
-    "sum_digits",     "running_sum_exact",   "refined_softmax", "refined_norm",
-    "double_double",  "multiprecision"};
+    "double_sum",        "banded_sum",          "reordered_sum",   "exact_sum",
+    "rational_sum",      "table_product",       "isclose",         "product_refined",
+    "product_bounds",    "product_second_pass", "product_exact",   "sum_second_pass",
+    "sum_digits",        "running_sum_exact",   "refined_softmax", "refined_norm",
+    "attention_refined", "double_double",       "multiprecision"};
 using SlowPathCounts = std::array<int64_t, kSlowPathNames.size()>;
 
 // Counts on this thread alone, so that data which is often slow causes no contention.

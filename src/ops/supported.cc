@@ -1,6 +1,7 @@
 #include <vector>
 
 #include "halfulp/runtime.h"
+#include "ops/attention/kernels.h"
 #include "ops/cast/kernels.h"
 #include "ops/conv/kernels.h"
 #include "ops/dropout/kernels.h"
@@ -102,6 +103,8 @@ std::vector<SupportedKernel> supported_kernels() {
        {"embedding_backward", "index_add", "index_add_backward_x", "scatter_add"}) {
     list(op, kAddItems);
   }
+  list("scaled_dot_product_attention", kAttention);
+  list("scaled_dot_product_attention_backward", kAttention);
   return all;
 }
 

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 # Arrays, and the calls that the tests and the fuzzer draw.
-add_library(halfulp_test_support OBJECT agreement.cc arrays.cc calls.cc draw.cc
+add_library(halfulp_test_support OBJECT agreement.cc arrays.cc attention_calls.cc calls.cc draw.cc
   pointwise_calls.cc product_calls.cc norm_calls.cc reduce_calls.cc resampling_calls.cc softmax_calls.cc
   update_calls.cc)
 target_link_libraries(halfulp_test_support PUBLIC halfulp_internal OpenMP::OpenMP_CXX ${cuda_runtime})

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "attention_calls.h"
 #include "core/checks.h"
 #include "core/dtype.h"
 #include "core/layout.h"
@@ -338,6 +339,7 @@ const std::vector<Family> kFamilies{
     {"cast", cast_call},
     {"isclose", isclose_call},
     {"eye", eye_call, true},
+    {.name = "attention", .try_call = attention_call, .has_float32_kernels = true},
     {.name = "matmul", .try_call = matmul_call, .is_product = true},
     {.name = "linear", .try_call = linear_call, .is_product = true},
     {.name = "addmm", .try_call = addmm_call, .is_product = true},

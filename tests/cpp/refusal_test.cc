@@ -499,6 +499,19 @@ const std::vector<Function> kFunctions{
      "addmm",
      {dy(kProduct), tied("a", kLeft), gradient(kRight)},
      [](const Views& v) { addmm_backward_b(v[0], v[1], 3, v[2]); }},
+    {"attention",
+     "scaled_dot_product_attention",
+     {leading("query", kX), tied("key", kX), tied("value", kX), tied("attn_mask", {3, 3}),
+      result(kX)},
+     [](const Views& v) { scaled_dot_product_attention(v[0], v[1], v[2], v[3], {}, v[4]); }},
+    {"attention_backward",
+     "scaled_dot_product_attention",
+     {dy(kX), leading("query", kX), tied("key", kX), tied("value", kX), tied("attn_mask", {3, 3}),
+      result(kX), result(kX), result(kX), result({3, 3})},
+     [](const Views& v) {
+       scaled_dot_product_attention_backward(v[0], v[1], v[2], v[3], v[4], {},
+                                             {v[5], v[6], v[7], v[8]});
+     }},
     {"conv",
      "conv1d",
      {kReadX, tied("weight", kFilters), tied("bias", {4}), result(kFiltered)},
@@ -775,6 +788,17 @@ TEST(Refusal, OfAnIndexOutOfRangeLeavesTheResultAlone) {
     EXPECT_THROW(index_add(x, 0, index, terms, 1, x), IndexError);
     expect_refusal("scatter_add", "out of range for axis 0 of x, whose length is 2",
                    [&] { scatter_add(x, 0, index, terms, x); });
+  }
+}
+
+TEST(Refusal, OfAGradientForAMaskThatHasNone) {
+  const Array x(kHalf, kX);
+  const Array flags(DType::kBool, {3, 3});
+  for (const std::optional<ConstView>& mask :
+       {std::optional<ConstView>(), std::optional<ConstView>(flags)}) {
+    expect_refusal("scaled_dot_product_attention", "only a floating attn_mask", [&] {
+      scaled_dot_product_attention_backward(x, x, x, x, mask, {}, {.mask = Array(kHalf, {3, 3})});
+    });
   }
 }
 

@@ -21,22 +21,22 @@ constexpr int kCalls = 120;
 
 // Of the plain code's results on x86-64 with GCC. They change only if the calls that are drawn do.
 const std::map<std::string_view, uint64_t> kHashes{
-    {"avg_pool", 0x623A4EBF0052784F},      {"max_pool", 0x55246214B0107FC7},
-    {"pad", 0x28BB94385C92202D},           {"frame", 0x9D50CD6F60F88BC},
-    {"masked_select", 0xD3D3892DB2671B6D}, {"lgamma", 0x726DDDD54A4D86EB},
-    {"cast", 0x75EBCE7BA6786ED8},          {"isclose", 0xD1BEDD91CF870B3C},
-    {"eye", 0x38D66F8821BE3A6D},           {"matmul", 0xF10BC12F43C289AE},
-    {"linear", 0x78E289C46C9D3208},        {"addmm", 0x172C800F181071DD},
-    {"conv", 0x670AAFC7FE906AE8},          {"conv_transpose", 0x769CA6D00D563152},
-    {"row_norm", 0x363340879752FE18},      {"channel_norm", 0xA3B701BAB109601},
-    {"sum", 0x624A54A3920BC7E7},           {"moment", 0xB96053037E7F6ED},
-    {"logsumexp", 0xAE5AFA8FBF445ECC},     {"cumsum", 0xCEF96FD8BFCE95F},
-    {"interpolate", 0x6C1075B5E9E23A59},   {"dropout", 0xAF4F181876757007},
-    {"softmax", 0x5E4BE0AA30E4024A},       {"class_loss", 0xC8A86A4D2E9E5321},
-    {"mse_loss", 0xDC863589628DE797},      {"update", 0xCA40E2E3D626125},
-    {"ramp", 0x86D68E9D9C4C6C00},          {"embedding", 0xD9E9112008F57867},
-    {"indexed_sum", 0xF64B9C55A70AA57A},   {"pointwise", 0x311D98383BA22A6},
-    {"pow", 0x80EB7B86C6692596},
+    {"attention", 0x313C766A7580BE70},      {"avg_pool", 0x623A4EBF0052784F},
+    {"max_pool", 0x55246214B0107FC7},       {"pad", 0x28BB94385C92202D},
+    {"frame", 0x9D50CD6F60F88BC},           {"masked_select", 0xD3D3892DB2671B6D},
+    {"lgamma", 0x726DDDD54A4D86EB},         {"cast", 0x75EBCE7BA6786ED8},
+    {"isclose", 0xD1BEDD91CF870B3C},        {"eye", 0x38D66F8821BE3A6D},
+    {"matmul", 0xF10BC12F43C289AE},         {"linear", 0x78E289C46C9D3208},
+    {"addmm", 0x172C800F181071DD},          {"conv", 0x670AAFC7FE906AE8},
+    {"conv_transpose", 0x769CA6D00D563152}, {"row_norm", 0x363340879752FE18},
+    {"channel_norm", 0xA3B701BAB109601},    {"sum", 0x624A54A3920BC7E7},
+    {"moment", 0xB96053037E7F6ED},          {"logsumexp", 0xAE5AFA8FBF445ECC},
+    {"cumsum", 0xCEF96FD8BFCE95F},          {"interpolate", 0x6C1075B5E9E23A59},
+    {"dropout", 0xAF4F181876757007},        {"softmax", 0x5E4BE0AA30E4024A},
+    {"class_loss", 0xC8A86A4D2E9E5321},     {"mse_loss", 0xDC863589628DE797},
+    {"update", 0xCA40E2E3D626125},          {"ramp", 0x86D68E9D9C4C6C00},
+    {"embedding", 0xD9E9112008F57867},      {"indexed_sum", 0xF64B9C55A70AA57A},
+    {"pointwise", 0x311D98383BA22A6},       {"pow", 0x80EB7B86C6692596},
 };
 
 // FNV-1a.

@@ -320,16 +320,6 @@ def test_the_fused_activation(use_gelu):
     assert torch.equal(y, F.gelu(rounded) if use_gelu else rounded.relu())
 
 
-def test_a_fused_transformer_layer_takes_each_product():
-    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
-    with enabled(reproducible=True), torch.no_grad():
-        layer(torch.ones(2, 3, 8))
-    taken, passed_on = counts()
-    assert taken.pop("_addmm_activation") == 1
-    assert taken.total() == 6  # Four linear layers, and the two products of attention.
-    assert not passed_on
-
-
 def test_what_is_passed_on_still_works_and_has_its_parts_taken():
     a, b = whole_numbers([(3, 9), (9, 4)], torch.float32)
     exact = a.double() @ b.double()

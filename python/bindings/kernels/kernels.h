@@ -11,6 +11,7 @@ namespace halfulp::bindings {
 // Each kernel has the name of the op that python/halfulp/_ops/ declares for it.
 using Kernels = std::map<std::string, Kernel*>;
 
+Kernels attention_kernels();
 Kernels elementwise_kernels();
 Kernels indexed_kernels();
 Kernels movement_kernels();

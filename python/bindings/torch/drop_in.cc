@@ -131,8 +131,8 @@ size_t check_tensors(const Hooked& hooked, Place place, const Invocation& call) 
   }
   for (const at::Tensor& array : call.arrays) {
     if (!array.defined()) continue;
-    if (array.layout() != at::kStrided || array.is_nested() || has_names(array) ||
-        (place == kBackend && is_zero_tensor(array))) {
+    if (array.layout() != at::kStrided || (array.is_nested() && !hooked.replacement.takes_nested) ||
+        has_names(array) || (place == kBackend && is_zero_tensor(array))) {
       return outcome_of(Verdict::kNotStrided);
     }
     if (array.dim() > kMaxRank && !is_rewritten(hooked)) return outcome_of(Verdict::kRank);

@@ -26,6 +26,7 @@ struct Replacement {
   Screen* screen;  // This may be null.
   bool promotes;
   bool is_gradient_only;
+  bool takes_nested;
 };
 
 // Finds PyTorch's ops, with their in-place and `out=` forms. It may be called only once.

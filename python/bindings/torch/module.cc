@@ -39,7 +39,8 @@ void replace(const py::list& rows) {
          rule_named(row["rule"].cast<std::string>()), numbers_from<int64_t>(row["constants"]),
          row["is_reproducible_only"].cast<bool>(), row["is_exact_in_float32"].cast<bool>(),
          screen.empty() ? nullptr : std::get<Screen*>(rule_named(screen)),
-         row["promotes"].cast<bool>(), row["is_gradient_only"].cast<bool>()});
+         row["promotes"].cast<bool>(), row["is_gradient_only"].cast<bool>(),
+         row["takes_nested"].cast<bool>()});
   }
   list_replacements(replacements);
 }

@@ -12,9 +12,9 @@ namespace halfulp::bindings::pytorch {
 
 Rule rule_named(std::string_view name) {
   for (const Rules& family :
-       {conv_rules(), elementwise_rules(), indexed_rules(), matmul_rules(), movement_rules(),
-        norm_rules(), optimizer_rules(), pointwise_rules(), pool_rules(), reduction_rules(),
-        resampling_rules(), softmax_rules(), update_rules()}) {
+       {attention_rules(), conv_rules(), elementwise_rules(), indexed_rules(), matmul_rules(),
+        movement_rules(), norm_rules(), optimizer_rules(), pointwise_rules(), pool_rules(),
+        reduction_rules(), resampling_rules(), softmax_rules(), update_rules()}) {
     if (const auto found = family.find(name); found != family.end()) return found->second;
   }
   TORCH_CHECK(false, "halfulp: the drop-in has no rule named ", name);

@@ -62,6 +62,7 @@ Rule rule_named(std::string_view name);
 
 // Each of these is in the rules_*.cc of its family.
 using Rules = std::map<std::string_view, Rule>;
+Rules attention_rules();
 Rules conv_rules();
 Rules elementwise_rules();
 Rules indexed_rules();

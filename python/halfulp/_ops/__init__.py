@@ -4,6 +4,7 @@ from .._declaration import OPS
 from .._public import GRADIENTS
 from . import (
     activations,
+    attention,
     compare,
     conv,
     convert,
@@ -26,6 +27,7 @@ __all__ = [
     "GRADIENTS",
     "OPS",
     "activations",
+    "attention",
     "compare",
     "conv",
     "convert",

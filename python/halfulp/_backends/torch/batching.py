@@ -78,10 +78,10 @@ def batched(sample: Call, size: Any, axes: Mapping[str, int | None]) -> tuple[An
     if has_room and (op.batch or op.is_elementwise):
         call = _with_mapped_axis(sample, arrays, size)
         shared = {name: sample.values[name] for name in arrays if axes[name] is None}
-        results = as_tuple((op.batch or _broadcasting)(call, shared))
-        # A gradient that is not wanted is an empty placeholder, which lacks the mapped axis.
-        wanted = sample.values.get("wanted", -1)
-        return tuple(it if wanted >> i & 1 else it.expand(size, 0) for i, it in enumerate(results))
+        if (results := (op.batch or _broadcasting)(call, shared)) is not None:
+            # A gradient that is not wanted is an empty placeholder, which lacks the mapped axis.
+            wanted, numbered = sample.values.get("wanted", -1), enumerate(as_tuple(results))
+            return tuple(it if wanted >> i & 1 else it.expand(size, 0) for i, it in numbered)
     samples = [
         as_tuple(sample.run(**{name: array[i] for name, array in arrays.items()}))
         for i in range(size)

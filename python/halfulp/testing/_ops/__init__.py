@@ -1,5 +1,6 @@
 """The harness's entry for each of halfulp's ops. `base.Op` says what an entry holds."""
 
+from .attention import Attention
 from .base import Op
 from .compare import AllClose, IsClose
 from .convert import Cast, Eye
@@ -38,5 +39,6 @@ OPS: dict[str, Op] = {
         *UPDATES,
         *INDEXED,
         *NORMS,
+        Attention(),
     )
 }

@@ -1,0 +1,455 @@
+// The second tier. It computes the rows that reach an open cell again, to about 68 bits, and then
+// sums only those cells. Each element gets its own bound, and the formulas are arranged so that the
+// common exact zeros and ties come out exactly:
+//
+// - A weight w is exp(its score - the top score), so equal scores have weights of exactly 1.
+// - With L the sum of w, e = dP - the top key's dP, and N the sum of w e, it works with
+//   L^2 dS = w (L e - N), and divides last.
+// - Since dS sums to zero, the top key can be taken from every key in dq.
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/element.h"
+#include "cpu/parallel.h"
+#include "cpu/slow_paths.h"
+#include "numeric/ball.h"
+#include "numeric/rounding.h"
+#include "ops/attention/cpu/reader.h"
+
+namespace halfulp::attention {
+namespace {
+
+// A batch of rows packs the keys once. Each row holds six doubles for each key.
+constexpr int64_t kBatchBytes = 768 << 10;
+constexpr int64_t kFewestBatchRows = 8;
+constexpr int64_t kMostBatchRows = 32;
+
+PlainBall plain(const Ball& x) { return {x.nearest(), x.low(), x.radius()}; }
+PlainBall get(const BallArray& from, int64_t i) {
+  return {from.high[i], from.low[i], from.radius[i]};
+}
+
+void set(const BallArray& to, int64_t i, PlainBall x) {
+  to.high[i] = x.high;
+  to.low[i] = x.low;
+  to.radius[i] = x.radius;
+}
+
+void clear(const BallArray& balls, Range range) {
+  for (double* part : {balls.high, balls.low, balls.radius})
+    std::fill(part + range.begin, part + range.end, 0);
+}
+
+Ball ball_of(PlainBall x) {
+  if (!std::isfinite(x.high + x.low + x.radius)) return Ball::unknown();
+  const Ball rest = Ball::around(x.low, 2 * x.radius);
+  return x.high == 0 ? rest : rest + x.high;
+}
+
+Ball lane_of(const CellSums& sums, int64_t lane) {
+  return ball_of({sums.high[lane], sums.low[lane], sums.radius[lane]});
+}
+
+// Adds up the first lanes of a vector, as the loops would.
+Ball sum_of(const CellSums& sums, int64_t lanes) {
+  PlainBall total{0, 0, 0};
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    const TwoSum highs(total.high, sums.high[lane]);
+    const double lows = total.low + sums.low[lane];
+    const double low = lows + highs.rest;
+    total = {highs.sum, low,
+             total.radius + sums.radius[lane] + kUnit * (std::abs(lows) + std::abs(low))};
+  }
+  return ball_of(total);
+}
+
+// Lists up to kChunk weights, which are `stride` apart, for the first lines of a matrix.
+void list_weights(const BallArray& from, int64_t stride, int64_t count, const Widened& lines,
+                  ListedWeights& to) {
+  // A difference of two float32s is below this. If one is not finite, so is the result.
+  constexpr double kLargestLine = 0x1p129;
+  constexpr double kNegligible = 0x1p-800;
+  int64_t listed = 0;
+  for (int64_t j = 0; j < count; ++j) {
+    const PlainBall weight = get(from, j * stride);
+    const double low = std::abs(weight.low);
+    to.terms[listed] = {{weight.high, weight.low, weight.radius + 0x1p-52 * low}, lines[j]};
+    listed += std::abs(weight.high) + low + weight.radius <= kNegligible ? 0 : 1;
+  }
+  to.count = listed;
+  to.left_out = static_cast<double>(count - listed) * (kNegligible * kLargestLine);
+}
+
+// The value of each lane of each open cell.
+using Sums = std::array<std::vector<Ball>, kArrays>;
+
+class BatchRefiner {
+ public:
+  // `is_alone` has the outputs in which only this refiner adds to each cell, and only once.
+  BatchRefiner(const Plan& plan, const Loops& loops, OpenCells& open, Outputs is_alone,
+               int64_t most_rows, Sums& sums)
+      : plan_(plan),
+        loops_(loops),
+        open_(open),
+        is_alone_(is_alone),
+        sums_(sums),
+        reader_(plan, loops, most_rows),
+        needs_gradients_(open.needs_score_gradients()),
+        kept_share_(Ball(1) - plan.rescaled_p()) {
+    const int64_t row_size = padded_stride(plan.keys);
+    const int64_t rows = round_up(most_rows, 4);
+    const Arena buffers(Workspace::of_this_thread().block, [&](Arena& arena) {
+      const auto balls = [&](int64_t count) {
+        return BallArray{arena.take(count), arena.take(count), arena.take(count)};
+      };
+      const auto lines = [&](int64_t count, int64_t width) {
+        return Widened{arena.take(count * padded_stride(width)), padded_stride(width)};
+      };
+      weights_ = balls(rows * row_size);
+      gradients_ = balls(needs_gradients_ ? rows * row_size : 0);
+      scores_ = arena.take(row_size);
+      queries_ = lines(rows, plan.key_width);
+      dys_ = lines(rows, plan.value_width);
+      chunk_ = lines(kChunk, std::max(plan.key_width, plan.value_width));
+    });
+    for (const Array output : kOutputs) {
+      sums[output].resize(open[output].size() * kCellWidth);
+      if (is_per_key(output)) key_sums_[output].resize(open[output].size());
+    }
+  }
+
+  void run(std::span<const Row> rows) {
+    rows_ = rows;
+    keys_ = keys_of(rows);
+    stride_ = padded_stride(keys_.size());
+    reader_.widen(reader_.lines(kQuery, rows), queries_);
+    if (plan_[kDy].is_present) reader_.widen(reader_.lines(kDy, rows), dys_);
+    multiply_lines(queries_, kKey, weights_);
+    if (needs_gradients_) multiply_lines(dys_, kValue, gradients_);
+    for (int64_t i = 0; i < std::ssize(rows); ++i) weigh(i);
+    sum_over_keys(kY, weights_, kValue);
+    sum_over_keys(kDq, gradients_, kKey);
+    add_mask_gradients();
+    sum_over_rows(kDv, weights_, dys_);
+    sum_over_rows(kDk, gradients_, queries_);
+  }
+
+  void finish() {
+    for (const Array output : {kDk, kDv}) {
+      for (int64_t position = 0; position < std::ssize(key_sums_[output]); ++position) {
+        add(output, position, key_sums_[output][position],
+            divisor_of(output, common_total_.value_or(1)));
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] int64_t length_of(int64_t i) const { return rows_[i].keys.end - keys_.begin; }
+
+  // What an output's sum must be divided by, if its weights add up to `total`.
+  [[nodiscard]] Ball divisor_of(Array output, const Ball& total) const {
+    const Ball divisor = is_from_score_gradients(output) ? total * total : total;
+    return plan_.drops() ? divisor * kept_share_ : divisor;
+  }
+
+  [[nodiscard]] double scale_of(Array output) const {
+    return output == kDq || output == kDk ? plan_.scale : 1;
+  }
+
+  void add(Array output, int64_t position, const CellSums& cell, const Ball& divisor) {
+    if (is_alone_[output]) round_quickly(output, open_[output][position], cell, divisor);
+    for (int64_t lane = 0; lane < kCellWidth; ++lane) {
+      if (open_[output][position].is_open(lane))
+        add(output, position, lane, lane_of(cell, lane), divisor);
+    }
+  }
+
+  void add(Array output, int64_t position, int64_t lane, const Ball& x, const Ball& divisor) {
+    const Ball scaled = scale_of(output) == 1 ? x : x * scale_of(output);
+    sums_[output][position * kCellWidth + lane] +=
+        divisor.is_double() && divisor.nearest() == 1 ? scaled : scaled / divisor;
+  }
+
+  // Once a sum is known, a double's precision settles all but the nearest ties.
+  void round_quickly(Array output, Cell& cell, const CellSums& sums, const Ball& divisor) {
+    if (!(divisor.error() <= 0x1p-52 * divisor.nearest())) return;
+    for (int64_t lane = 0; lane < kCellWidth; ++lane) {
+      values_[lane] = sums.high[lane] + sums.low[lane];
+      // The rounding loop would take a value that is not finite as exact.
+      if (cell.is_open(lane) && !std::isfinite(values_[lane])) return;
+    }
+    std::copy(sums.radius.begin(), sums.radius.end(), errors_.begin());
+    const double factor = scale_of(output) / divisor.nearest();
+    union {
+      std::array<uint16_t, kPadding> halves;
+      std::array<uint32_t, kPadding> floats;
+    } results;
+    std::array<uint8_t, kPadding / kCellWidth> still_open;
+    loops_.round({values_.data(), factor, errors_.data(), 2 * std::abs(factor)}, kCellWidth,
+                 &results, still_open.data());
+    for (int64_t lane = 0; lane < kCellWidth; ++lane) {
+      if (!cell.is_open(lane) || (still_open[0] >> lane & 1) != 0) continue;
+      open_.close(output, cell, lane,
+                  is_half(plan_.dtype()) ? results.halves[lane] : results.floats[lane]);
+    }
+  }
+
+  void multiply_lines(const Widened& lines, Array other, const BallArray& dots) {
+    const int64_t width = plan_[other].columns;
+    const double unit = with_format(
+        plan_.dtype(), []<class F>(F) { return 0.5 / (int64_t{1} << F::kFractionBits); });
+    std::array<double, kMostBatchRows> norms{};
+    std::array<double, kMostBatchRows> units{};
+    for (int64_t i = 0; i < std::ssize(rows_); ++i) {
+      const auto [norm, least] = loops_.measure_line(lines[i], width);
+      norms[i] = norm;
+      units[i] = least * unit;
+    }
+    for_each_chunk(rows_, keys_, [&](Range keys, Range seeing) {
+      std::array<double, kChunk> squares{};
+      reader_.products.pack(reader_.chunk(other, rows_[0], keys), chunk_.data,
+                            width * reader_.products.lanes, squares.data());
+      loops_.precise_dots({.rows = lines[seeing.begin],
+                           .row_stride = lines.stride,
+                           .row_count = seeing.size(),
+                           .row_norms = &norms[seeing.begin],
+                           .row_units = &units[seeing.begin],
+                           .panels = chunk_.data,
+                           .squares = squares.data(),
+                           .lines = keys.size(),
+                           .terms = width,
+                           .unit = unit,
+                           .dots = dots + (seeing.begin * stride_ + keys.begin - keys_.begin),
+                           .stride = stride_});
+    });
+  }
+
+  // Turns a row's dot products into w and L^2 dS.
+  void weigh(int64_t i) {
+    const int64_t length = length_of(i);
+    const int64_t lanes = reader_.products.lanes;
+    const PreciseRow row{scores_, length, weights_ + i * stride_,
+                         gradients_ + (needs_gradients_ ? i * stride_ : 0)};
+    const double* mask = reader_.mask(rows_[i], keys_.begin);
+    const uint8_t* kept = reader_.kept(rows_[i], keys_.begin);
+    const auto drop = [&](const BallArray& balls) {
+      if (kept == nullptr) return;
+      for (double* part : {balls.high, balls.low, balls.radius}) loops_.drop(kept, length, part);
+    };
+    const Range tail{round_up(length, lanes), round_up(keys_.size(), lanes)};
+    clear(row.weights, tail);
+    if (needs_gradients_) clear(row.gradients, tail);
+
+    const TopScore best = loops_.score(row.weights.high, mask, length, plan_.scale, scores_);
+    if (!best.are_all_finite) {
+      // Whatever such a row adds to is left to the last tier.
+      for (int64_t j = 0; j < length; ++j) {
+        const PlainBall unknown{0, 0, mask == nullptr || mask[j] != -kInfinity ? kInfinity : 0};
+        set(row.weights, j, unknown);
+        if (needs_gradients_) set(row.gradients, j, unknown);
+      }
+      clear(row.weights, {length, tail.begin});
+      if (needs_gradients_) clear(row.gradients, {length, tail.begin});
+      drop(row.weights);
+      tops_[i] = rows_[i].keys.begin;
+      totals_[i] = 1;
+      return;
+    }
+    const int64_t top = best.key;
+    scores_[top] = -kInfinity;
+    const Ball total =
+        sum_of(loops_.precise_weights(row, get(row.weights, top), plan_.scale, mask,
+                                      mask == nullptr ? 0 : mask[top], powers_of_two()),
+               lanes) +
+        1;
+    if (needs_gradients_) {
+      drop(row.gradients);
+      const Ball moment = sum_of(loops_.center_gradients(row, get(row.gradients, top)), lanes);
+      loops_.precise_gradients(row, plain(total), plain(moment));
+      set(row.gradients, top, plain(-moment));
+    }
+    set(row.weights, top, {1, 0, 0});
+    drop(row.weights);
+    tops_[i] = keys_.begin + top;
+    totals_[i] = total;
+  }
+
+  void sum_over_keys(Array output, const BallArray& factors, Array other) {
+    struct Visit {
+      int64_t row;
+      int64_t position;
+      std::array<double, kCellWidth> center;
+      CellSums sums;
+    };
+    std::vector<Visit> visits;
+    const Matrices& keys = plan_[kKey];
+    for (int64_t i = 0; i < std::ssize(rows_); ++i) {
+      const Range cells = open_.reached_by(output, rows_[i]);
+      for (int64_t position = cells.begin; position < cells.end; ++position) {
+        Visit& visit = visits.emplace_back(Visit{i, position, {}, {}});
+        const Cell& cell = open_[output][position];
+        const int64_t top = rows_[i].head[kKey] + tops_[i] * keys.line_stride;
+        for (int64_t lane = 0;
+             output == kDq && lane < std::min(kCellWidth, keys.columns - cell.column); ++lane) {
+          visit.center[lane] =
+              read_element(keys.data, keys.dtype, top + (cell.column + lane) * keys.column_stride);
+        }
+      }
+    }
+    if (visits.empty()) return;
+    ListedWeights listed;
+    for_each_chunk(rows_, keys_, [&](Range chunk, Range /*seeing*/) {
+      reader_.widen(reader_.chunk(other, rows_[0], chunk), chunk_);
+      int64_t listed_row = -1;
+      for (Visit& visit : visits) {
+        const int64_t count = std::min(chunk.end, rows_[visit.row].keys.end) - chunk.begin;
+        if (count <= 0) continue;
+        if (std::exchange(listed_row, visit.row) != visit.row) {
+          list_weights(factors + (visit.row * stride_ + chunk.begin - keys_.begin), 1, count,
+                       chunk_, listed);
+        }
+        loops_.add_weighted(listed, open_[output][visit.position].column,
+                            output == kDq ? visit.center.data() : nullptr, visit.sums);
+      }
+    });
+    for (const Visit& visit : visits) {
+      add(output, visit.position, visit.sums, divisor_of(output, totals_[visit.row]));
+    }
+  }
+
+  void add_mask_gradients() {
+    for (int64_t i = 0; i < std::ssize(rows_); ++i) {
+      const Range cells = open_.reached_by(kDmask, rows_[i]);
+      if (cells.empty()) continue;
+      const Ball divisor = divisor_of(kDmask, totals_[i]);
+      for (int64_t position = cells.begin; position < cells.end; ++position) {
+        const Cell& cell = open_[kDmask][position];
+        for (int64_t lane = 0; lane < kCellWidth; ++lane) {
+          const int64_t key = cell.column + lane;
+          if (!cell.is_open(lane) || !rows_[i].keys.contains(key)) continue;
+          add(kDmask, position, lane, ball_of(get(gradients_, i * stride_ + key - keys_.begin)),
+              divisor);
+        }
+      }
+    }
+  }
+
+  // The rows' factors are first brought to a common total. With equal scores, L is a count of keys
+  // that the rows usually share, and taking that one keeps the factors exact.
+  void sum_over_rows(Array output, const BallArray& factors, const Widened& lines) {
+    const std::vector<Cell>& cells = open_[output];
+    if (cells.empty()) return;
+    const double first = totals_[0].nearest();
+    if (!common_total_) common_total_ = first >= 1 && first == std::floor(first) ? first : 1;
+    for (int64_t i = 0; i < std::ssize(rows_); ++i) {
+      const Ball ratio = Ball(*common_total_) / totals_[i];
+      loops_.scale_balls(factors + i * stride_, length_of(i),
+                         plain(output == kDk ? ratio * ratio : ratio));
+    }
+    ListedWeights listed;
+    int64_t listed_key = -1;
+    for (int64_t position = 0; position < std::ssize(cells); ++position) {
+      const Cell& cell = cells[position];
+      if (!keys_.contains(cell.line)) continue;
+      if (std::exchange(listed_key, cell.line) != cell.line) {
+        list_weights(factors + (cell.line - keys_.begin), stride_, std::ssize(rows_), lines,
+                     listed);
+      }
+      loops_.add_weighted(listed, cell.column, nullptr, key_sums_[output][position]);
+    }
+  }
+
+  const Plan& plan_;
+  const Loops& loops_;
+  OpenCells& open_;
+  Outputs is_alone_;
+  Sums& sums_;
+  Reader reader_;
+  bool needs_gradients_;
+  Ball kept_share_;
+  std::optional<double> common_total_;
+  std::array<std::vector<CellSums>, kArrays> key_sums_;
+  BallArray weights_{};
+  BallArray gradients_{};
+  double* scores_ = nullptr;
+  Widened queries_{};
+  Widened dys_{};
+  Widened chunk_{};
+  alignas(cpu::kCacheLine) std::array<double, kPadding> values_{};
+  alignas(cpu::kCacheLine) std::array<double, kPadding> errors_{};
+
+  // These describe the current batch.
+  std::span<const Row> rows_;
+  Range keys_;
+  int64_t stride_ = 0;
+  std::array<int64_t, kMostBatchRows> tops_{};
+  std::array<Ball, kMostBatchRows> totals_;
+};
+
+}  // namespace
+
+// Unlike the lock of a local static, pthread_once starts afresh after a fork.
+const PowersOfTwo& powers_of_two() {
+  static constinit PowersOfTwo powers{};
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    for (int j = 0; j < PowersOfTwo::kCount; ++j) {
+      const Ball power =
+          j == 0 ? 1 : exp(Ball::ln2() * (static_cast<double>(j) / PowersOfTwo::kCount));
+      powers.high[j] = power.nearest();
+      powers.low[j] = power.low();
+    }
+  });
+  return powers;
+}
+
+void refine_in_double_doubles(const Task& task, const Loops& loops, OpenCells& open) {
+  const Plan& plan = task.plan;
+  const int64_t most_rows =
+      std::clamp(kBatchBytes / (48 * plan.keys) / 4 * 4, kFewestBatchRows, kMostBatchRows);
+  std::vector<Row> rows;
+  std::vector<int64_t> starts;  // Of the batches.
+  task.for_each_row(task.rows, [&](const Row& row) {
+    if (!open.is_reached_by(row)) return;
+    if (rows.empty() || std::ssize(rows) - starts.back() == most_rows ||
+        !row.has_keys_of(rows.back())) {
+      starts.push_back(std::ssize(rows));
+    }
+    rows.push_back(row);
+  });
+  cpu::count_slow_path(cpu::SlowPath::kAttentionRefined, std::ssize(rows));
+  const int64_t batches = std::ssize(starts);
+  starts.push_back(std::ssize(rows));
+
+  const int64_t cost = task.cost_of(std::ssize(rows));
+  const int64_t parts = std::clamp<int64_t>(batches, 1, cpu::threads_for(cost));
+  Outputs is_alone;
+  for (const Array output : {kY, kDq})
+    is_alone[output] = task.outputs[output] && !task.sums_over_rows(output);
+  is_alone[kDk] = is_alone[kDv] = parts == 1;
+  std::vector<Sums> sums(parts);
+  cpu::parallel_for(parts, cost / parts, [&](int64_t begin, int64_t end) {
+    const Workspace::Lease lease;
+    for (int64_t part = begin; part < end; ++part) {
+      BatchRefiner refiner(plan, loops, open, is_alone, std::min(most_rows, std::ssize(rows)),
+                           sums[part]);
+      for (int64_t i = part; i < batches; i += parts) {
+        refiner.run({rows.data() + starts[i], rows.data() + starts[i + 1]});
+      }
+      refiner.finish();
+    }
+  });
+
+  open.settle([&](Array output, int64_t position, int64_t lane) -> std::optional<uint64_t> {
+    Ball sum = sums[0][output][position * kCellWidth + lane];
+    for (int64_t part = 1; part < parts; ++part)
+      sum += sums[part][output][position * kCellWidth + lane];
+    return rounded(sum, plan[output].dtype, Zeros::kPositive);
+  });
+}
+
+}  // namespace halfulp::attention
