@@ -101,7 +101,8 @@ void PeriodicSummer::sum(const SumKernels& kernels, const Loop<2>& box,
 }
 
 void PeriodicSummer::find_groups(int axis, const Band& band) {
-  const int64_t period = period_of(plan_.axes[axis], is_transposed_);
+  const int64_t count = band.results().size();
+  const int64_t period = std::min(period_of(plan_.axes[axis], is_transposed_), count);
   const int64_t shift = period_of(plan_.axes[axis], !is_transposed_);
   const auto is_shifted = [&](const Tap& earlier, const Tap& later) {
     return later.weight == earlier.weight &&
@@ -110,11 +111,12 @@ void PeriodicSummer::find_groups(int axis, const Band& band) {
   std::vector<Group>& groups = groups_[axis];
   groups.clear();
   for (int64_t phase = 0; phase < period; ++phase) {
-    for (int64_t row = phase; row < band.results().size(); row += period) {
+    for (int64_t row = phase; row < count; row += period) {
       if (row > phase && std::ranges::equal(band.taps(row - period), band.taps(row), is_shifted)) {
         ++groups.back().rows.count;
+        groups.back().shift = band.taps(row).empty() ? 0 : shift;
       } else {
-        groups.push_back({{row, 1, period}, shift});
+        groups.push_back({{row, 1, period}, 0});
       }
     }
   }

@@ -30,11 +30,11 @@ struct Terms {
 template <class Number>
 Number nested_sum(std::span<const Terms> axes, const Number* weights, const void* sources,
                   DType dtype, int64_t offset) {
-  const auto& [taps, stride] = axes[0];
+  const std::span<const Tap> taps = axes[0].taps;
   const auto term = [&](const Tap& tap) {
-    const int64_t at = offset + tap.source * stride;
+    const int64_t at = offset + tap.source * axes[0].stride;
     if (axes.size() == 1) return Number(read_element(sources, dtype, at));
-    return nested_sum(axes.subspan(1), weights + axes[0].taps.size(), sources, dtype, at);
+    return nested_sum(axes.subspan(1), weights + taps.size(), sources, dtype, at);
   };
   if (taps.empty()) return 0;
   Number sum = weights[0] * term(taps[0]);
