@@ -20,6 +20,7 @@ _FINITE = ("ordinary", "ones", "wide", "ties", "cancelling", "huge", "tiny")
 
 class Interpolate(Op):
     torch_name = paddle_name = "nn.functional.interpolate"
+    has_float32_bound = False
 
     def __init__(self) -> None:
         super().__init__("interpolate", interpolate, interpolate_grad)
