@@ -25,6 +25,23 @@ HWY_INLINE int64_t unknown(int64_t step) {
   return step;
 }
 
+// Fetches an operand's part in the next block, if that follows this one in memory. The passes that
+// first touch it have too little arithmetic to hide the wait.
+struct NextBlock {
+  int64_t distance;
+
+  NextBlock(const Tile& tile, int operand)
+      : distance(tile.rows * tile.operands[operand].row_stride) {}
+
+  HWY_INLINE void prefetch(const Stream& stream, int64_t step) const {
+    constexpr int kSecondLevel = 2;
+    const std::byte* next = stream.at<std::byte>(step) + distance;
+    __builtin_prefetch(next, 0, kSecondLevel);
+    if (kLanes > 16 && stream.dtype == DType::kFloat32)
+      __builtin_prefetch(next + kCacheLine, 0, kSecondLevel);
+  }
+};
+
 HWY_INLINE bool any_equal(const FloatLanes& a, const FloatLanes& b) {
   return !hn::AllFalse(kF32, hn::Or(hn::Eq(a[0], b[0]), hn::Eq(a[1], b[1])));
 }
@@ -267,6 +284,8 @@ class BlockSums {
   template <int kBits, bool kSumsMoment>
   HWY_NOINLINE void add_exponentials(const Tile& tile, bool counts_tops = true) const {
     const bool keeps = exps == kExps;
+    const NextBlock next_x(tile, kX);
+    const NextBlock next_dy(tile, kDy);
     const bool is_given = factors_.kind == Factors::Kind::kGiven;
     for_strips(tile, [&](const Strip& strip, const auto& per_row) HALFULP_INLINE {
       Stream x = strip[kX];
@@ -280,6 +299,8 @@ class BlockSums {
       auto second = per_row.sum();  // The moment, or else the count of tops.
       auto size = per_row.sum();
       for (int64_t i = 0, steps = strip.steps(); i < steps; ++i) {
+        next_x.prefetch(x, i);
+        if constexpr (kSumsMoment) next_dy.prefetch(dy, i);
         FloatLanes floats = x.floats(i);
         const bool has_top = (kSumsMoment || counts_tops) && any_equal(floats, largest_floats);
         DoubleLanes e = exponentials<kBits>(to_doubles(floats), largest);
