@@ -180,6 +180,15 @@ TEST(VectorFunctions, KeepTheirBounds) {
       check(functions->short_exp, x, exp(Ball(x)));
       check(functions->float_exp, narrow, exp(Ball(narrow)));
       check(functions->log, std::exp(x), log(Ball(std::exp(x))));
+      check(functions->short_float_exp, narrow, exp(Ball(narrow)));
+      const Ball below_one = exp(Ball(-std::abs(x)));
+      check(functions->coarse_quick_exp, -std::abs(x), below_one);
+      check(functions->fine_quick_exp, -std::abs(x), below_one);
+    }
+    for (const auto& function : {functions->coarse_quick_exp, functions->fine_quick_exp}) {
+      EXPECT_EQ(function.at(-kInf), 0);
+      EXPECT_EQ(function.at(-601), 0);
+      EXPECT_TRUE(std::isnan(function.at(NAN)));
     }
     for (const auto& function : {functions->exp, functions->float_exp}) {
       EXPECT_EQ(function.at(0), 1);

@@ -4,13 +4,14 @@
 
 namespace halfulp::cpu {
 
-// The functions of cpu/simd/functions.h on one number, each with the error that it claims.
+// The functions of functions.h and quick_exp.h on one number, each with the error that it claims.
 struct VectorFunctions {
   struct Function {
     double (*at)(double);
     double error;
   };
   Function exp, short_exp, float_exp, log;
+  Function short_float_exp, coarse_quick_exp, fine_quick_exp;
 };
 
 HALFULP_SIMD_TABLE(VectorFunctions, vector_functions)
