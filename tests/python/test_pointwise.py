@@ -69,24 +69,20 @@ def test_zeros_infinities_and_nan_in_x_and_dy(curve):
         assert_curve(curve, *np.meshgrid(*[np.array([*SPECIALS, 3e4, -3e4]).astype(dtype)] * 2))
 
 
-@pytest.mark.parametrize(
-    "curve",
-    [it if it[0] == "lgamma" else pytest.param(it, marks=pytest.mark.full) for it in CURVES],
-    ids=lambda it: f"{it[0]}{it[1] or ''}",
-)
 @each_half
-def test_every_value(curve, dtype):
+def test_every_value_of_lgamma(dtype):
     x = every_value(dtype)
-    assert_curve(curve, x, any_bits(np.random.default_rng(0), x.shape, dtype))
+    assert_curve(("lgamma", {}, "x"), x, any_bits(np.random.default_rng(0), x.shape, dtype))
 
 
 @pytest.mark.full
 @each_curve
 @each_half
-def test_the_gradient_at_every_value_with_dy_of_every_size(curve, dtype):
-    """The product is formed in float64. The oracle judges those that this leaves in doubt."""
+def test_every_value_with_dy_of_every_size(curve, dtype):
+    """Most products are formed in float64. The oracle judges those that this leaves in doubt."""
     name, args, array = curve
     rng, x = np.random.default_rng(0), every_value(dtype)
+    assert_curve(curve, x, any_bits(rng, x.shape, dtype))
 
     def gradient(module, dy, x):
         return getattr(module.grad, name)(dy, **args, **{array: x})

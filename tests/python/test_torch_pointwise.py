@@ -193,3 +193,12 @@ def test_vmap_and_one_compiled_graph_for_every_shape():
             x = sample(shape).requires_grad_()
             with torch.compiler.set_stance(stance):
                 assert_same(with_gradient(compiled, x), with_gradient(model, x))
+
+
+@pytest.mark.parametrize("in_dims", [(0, None), (None, 0), (0, 0)])
+def test_vmap_gives_each_sample_the_gradients_of_a_broadcast_power(in_dims):
+    gradients = torch.func.grad(lambda x, exponent: halfulp.pow(x, exponent).sum(), (0, 1))
+    batches = [sample((2, 3, 5)).abs(), sample((2, 5), 1)]
+    arrays = [it if axis == 0 else it[0] for it, axis in zip(batches, in_dims, strict=True)]
+    second = [it[1 if axis == 0 else 0] for it, axis in zip(batches, in_dims, strict=True)]
+    assert_same([it[1] for it in torch.vmap(gradients, in_dims)(*arrays)], list(gradients(*second)))

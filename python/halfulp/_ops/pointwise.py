@@ -55,25 +55,25 @@ def declare(
     saves_copies: bool = False,
     is_bounded_only: bool = False,
 ) -> Op:
-    """An op of the array `x`, whose kernels src/ops/pointwise/curve.h lists.
+    """An op of one array, whose kernels src/ops/pointwise/curve.h lists.
 
     Args:
-        second_derivative: A function of a `Composer`, x in float64, and the op's parameters.
+        second_derivative: A function of a `Composer`, the array in float64, and the parameters.
         replaces: By default, PyTorch's op of the same name, which has no parameters.
         saves_copies: PyTorch saves only the result, so programs may change x afterwards.
         is_bounded_only: float32 is not correctly rounded, and there is a CUDA kernel.
     """
-    name = signature.partition("(")[0]
+    name, _, array = signature.removesuffix(")").partition(",")[0].partition("(Tensor ")
 
-    def curvature(call: Call, x: Any) -> dict[str, Any]:
-        parameters = [call.values[it] for it in call.op.forward.parameters]
-        bend = second_derivative(Composer(call, call.x), widen(call.x), *parameters)
-        return {"x": cast(widen(x) * widen(call.grad_out) * bend, call.x.dtype)}
+    def curvature(call: Call, **directions: Any) -> dict[str, Any]:
+        x, parameters = call.values[array], [call.values[it] for it in call.op.forward.parameters]
+        bend = second_derivative(Composer(call, x), widen(x), *parameters)
+        return {array: cast(widen(directions[array]) * widen(call.grad_out) * bend, x.dtype)}
 
     return Op(
         signature,
         is_elementwise=True,
-        gradients=[Gradient(f"{name}_backward", saves=("x",))],
+        gradients=[Gradient(f"{name}_backward", (array,), saves=(array,))],
         tangent=diagonal,
         curvature=curvature,
         saves_copies=saves_copies,

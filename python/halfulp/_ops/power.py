@@ -22,10 +22,10 @@ def _to_number_bend(f: Composer, x: Any, exponent: float) -> Any:
     return weight * f(lambda x: pow(x, exponent - 2 if weight != 0 else 0.0), x)
 
 
-def _of_number_bend(f: Composer, x: Any, base: float) -> Any:
+def _of_number_bend(f: Composer, exponent: Any, base: float) -> Any:
     # The logarithm is halfulp's own, since the C library's is not the same everywhere.
     logarithm = float(log(np.float64(base or 1)))
-    return logarithm * logarithm * f(lambda x: pow(base, x), x)
+    return logarithm * logarithm * f(lambda it: pow(base, it), exponent)
 
 
 POW_TO_NUMBER: Op = declare(
@@ -33,9 +33,10 @@ POW_TO_NUMBER: Op = declare(
     _to_number_bend,
     [Aten("pow.Tensor_Scalar", "with_numbers")],
 )
-# Here x is the exponent.
 POW_OF_NUMBER: Op = declare(
-    "pow_of_number(Tensor x, float base)", _of_number_bend, [Aten("pow.Scalar", "power_of_number")]
+    "pow_of_number(Tensor exponent, float base)",
+    _of_number_bend,
+    [Aten("pow.Scalar", "power_of_number")],
 )
 
 

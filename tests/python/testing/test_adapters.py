@@ -4,7 +4,7 @@ import pytest
 import torch
 from harness_support import MODERATE_CASES, in_both_dtypes, through_float32
 
-from halfulp.testing import assert_correct, check, from_jax, from_onnxruntime, from_torch
+from halfulp.testing import Case, assert_correct, check, from_jax, from_onnxruntime, from_torch
 from halfulp.testing._ops import OPS
 from halfulp.testing._ops.functions import POINTWISE
 
@@ -32,6 +32,10 @@ def test_torch(op, dtype):
         for outcome in filter(None, [report.forward, report.backward]):
             assert outcome.cases > 5
             assert outcome.ordinary_misrounded < 0.1
+        return
+    if op == "gelu":  # In any dtype, oneDNN's gives NaN for inf.
+        cases = [Case([it.inputs[0].astype(dtype)]) for it in MODERATE_CASES]
+        assert_correct(op, kernel, dtype=dtype, level="fp32", cases=cases)
         return
     # In any dtype, PyTorch's channels-last max_pool3d misplaces the index of an all -inf window.
     layout = "contiguous" if op == "max_pool3d" else None
@@ -71,6 +75,10 @@ SLOW_IN_ONNXRUNTIME = ["matmul", "linear", "conv2d", "conv_transpose2d"]
 def test_jax(op):
     pytest.importorskip("jax", reason="JAX is not installed")
     kernel = from_jax(op) if takes_a_dtype(op) else through_float32(from_jax(op), astype)
+    if op in ("tanh", "silu"):  # In any dtype, an infinite dy gives their gradients NaN.
+        options = {"dtype": "float16", "level": "fp32", "framework": "jax"}
+        assert_correct(op, kernel, **options, cases=MODERATE_CASES)
+        return
     # In any dtype, an infinite dy in one group gives the other groups' weights a NaN gradient.
     only = {"groups": [1]} if op == "conv2d" else None
     report = assert_correct(op, kernel, dtype="float16", level="fp32", framework="jax", only=only)

@@ -207,6 +207,7 @@ POINTWISE = [
             lambda x, y, beta, **_: (
                 FEW_FLOAT32_ULPS * (1 + np.maximum(-beta * x, 0)) * y + FLOAT32_TINY
             ),
+            fp32_peak=lambda x, y, beta, threshold: np.exp(np.minimum(beta * x, threshold)),
         ),
         variants=[{"beta": 0.7, "threshold": 3}],
         torch="nn.functional.softplus",
@@ -221,6 +222,7 @@ POINTWISE = [
         derivative=Formula(
             lambda x, alpha=1: gmpy2.mpfr(1) if x > 0 else alpha * exp(held(x)),
             lambda x, y, alpha: FEW_FLOAT32_ULPS * abs(alpha) * (x <= 0),
+            fp32_peak=lambda x, y, alpha: abs(alpha),
         ),
         variants=[{"alpha": 1.5}],
         torch="nn.functional.elu",

@@ -41,6 +41,7 @@ class Formula:
             has the op's signature, and must not lose more than 8 bits, which a test checks.
         fp32_error: the absolute error that level "fp32" allows before the last rounding.
         fp32_overflows: where a float32 kernel may overflow, so that an infinity or NaN is excused.
+        fp32_peak: for a derivative, the most by which a kernel may multiply dy on the way.
         wide_scale: None if halfulp rounds correctly in float32 and float64 too. Otherwise its error
             there is below 2^-48 times this, before the last rounding.
     """
@@ -48,6 +49,7 @@ class Formula:
     mpfr: Callable[..., Any]
     fp32_error: Rule = lambda x, y, **_: FEW_FLOAT32_ULPS * np.abs(y) + FLOAT32_TINY
     fp32_overflows: Rule = lambda x, y, **_: np.abs(y) > FLOAT32_MAX
+    fp32_peak: Rule = lambda x, y, **_: 0
     wide_scale: Rule | None = None
 
 
@@ -145,6 +147,8 @@ class Pointwise(Op):
             slope = self.exact_grad(np.ones(x.shape), x, **args)
             error = np.abs(dy) * self.derivative.fp32_error(x, slope, **args) + FLOAT32_TINY
             overflows = np.isfinite(x) & self.derivative.fp32_overflows(x, slope, **args)
+            peak = np.abs(dy) * self.derivative.fp32_peak(x, slope, **args)
+            overflows |= np.isfinite(dy) & (peak > FLOAT32_MAX)
             return Bound(dy * slope, error, overflows)
 
         return [Expectation(self.exact_grad(grad_out, *case.inputs, **args), derive_bound)]
