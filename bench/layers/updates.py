@@ -17,7 +17,15 @@ def _whole(*inputs):
     ]
 
 
+def _cancelling(dy):
+    dy, count = dy.clone(), len(dy) // 4
+    dy[:count] = torch.finfo(dy.dtype).max / 2
+    dy[-count:] = -dy[:count]
+    return dy
+
+
 _DATA = ordinary_data() | {"whole_numbers": Data(inputs=_whole)}
+_OF_SUMS = _DATA | {"cancelling": Data(dy=_cancelling, limit=50)}
 
 
 def _update(name, op, shapes, *numbers, data=None, **args):
@@ -45,7 +53,7 @@ LAYERS = [
     _update("adam_step", "addcdiv", [_WEIGHTS] * 3, value=-0.001, data=_DATA),
     _update("add_in_cache", "add", [(64, 768)] * 2, alpha=0.1),
     _update("add_a_number", "add", [_WEIGHTS], 1e-8),
-    _update("add_a_bias", "add", [(4096, 768), (768,)], alpha=0.1, data=_DATA),
+    _update("add_a_bias", "add", [(4096, 768), (768,)], alpha=0.1, data=_OF_SUMS),
     _update("lerp_by_gates", "lerp", [(2048, 768)] * 3),
     _update("lerp_by_rows", "lerp", [(2048, 768), (2048, 768), (2048, 1)]),
     _update("addcmul_by_channels", "addcmul", [(64, 1, 1), (8, 64, 56, 56), (64, 1, 1)]),

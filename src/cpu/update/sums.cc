@@ -128,13 +128,18 @@ class Summer {
   }
 
   [[nodiscard]] uint64_t sum_plainly(const Walk::Offsets& first) const {
+    // The vector tier takes only operands whose product is exact, and b is 1 in a single term.
+    const bool has_exact_terms = problem_.kernels != nullptr && problem_.form <= Form::kProduct &&
+                                 problem_.sources[kScale].data == nullptr;
     return settle(problem_.result.dtype, problem_.zeros, [&]<class Number>(Tier<Number>) {
       Number sum = Update::kNothing;
       terms_.for_each([&](const Walk::Offsets& offsets) {
         const auto value = [&](Slot slot) {
           return problem_.sources[slot][first[slot + 1] + offsets[slot + 1]];
         };
-        sum += scaled_term<Number>(problem_.term, value(kScale), value(kA), value(kB), value(kC));
+        sum += has_exact_terms ? Number(value(kScale) * value(kA) * value(kB))
+                               : scaled_term<Number>(problem_.term, value(kScale), value(kA),
+                                                     value(kB), value(kC));
       });
       return factor_ == 1 ? sum : sum * factor_;
     });

@@ -129,6 +129,18 @@ void Indexing::check_shapes(const Dims& table, const Dims& index, const Dims& it
   }
 }
 
+IndexPlan::Axes IndexPlan::joined(std::initializer_list<const Axes*> kinds) {
+  Axes all;
+  for (const Axes* axes : kinds) {
+    for (int axis = 0; axis < axes->rank(); ++axis) {
+      if ((*axes)[axis].length != 1) all.push_back((*axes)[axis]);
+    }
+  }
+  all.sort_by(kItems);
+  all.merge();
+  return all;
+}
+
 IndexPlan::IndexPlan(const Indexing& indexing, ConstView table, ConstView index, ConstView items) {
   for (ConstView* view : {&table, &index, &items}) {
     view->shape = as_vector(indexing, view->shape);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 
 #include "core/checks.h"
 #include "core/loop.h"
@@ -56,6 +57,9 @@ struct IndexPlan {
 
   // The shapes must have been checked.
   IndexPlan(const Indexing& indexing, ConstView table, ConstView index, ConstView items);
+
+  // Several kinds of axes as one loop, in the items' order in memory.
+  static Axes joined(std::initializer_list<const Axes*> kinds);
 
   [[nodiscard]] int64_t offset_of(int64_t place) const {
     return places.rank() == 1 ? place * places[0].stride[kTable] : places.at(place)[kTable];

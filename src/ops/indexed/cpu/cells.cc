@@ -152,14 +152,7 @@ class CellAdder {
 template <class F>
 void add_in_cells_of(const IndexedSum& sum, const updates::Kernels& kernels) {
   const IndexPlan& plan = sum.plan;
-  Axes outer;
-  for (const Axes* axes : {&plan.batch, &plan.rows}) {
-    for (int axis = 0; axis < axes->rank(); ++axis) {
-      if ((*axes)[axis].length != 1) outer.push_back((*axes)[axis]);
-    }
-  }
-  outer.sort_by(kItems);
-  outer.merge();
+  Axes outer = IndexPlan::joined({&plan.batch, &plan.rows});
   const Axes::Axis across = outer.pop_back();
   outer.merge();
   const Axes::Axis& along = plan.terms[plan.terms.rank() - 1];

@@ -1,5 +1,6 @@
 // The two kernels. Adding chooses among the methods in sums.h.
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -68,37 +69,40 @@ void add_up(IndexedSum sum) {
 }
 
 template <class T>
+void copy_row(const T* from, int64_t stride, int64_t count, T* to) {
+  if (stride == 1) {
+    std::memcpy(to, from, count * sizeof(T));
+  } else if (stride == 0) {  // The gradient of a sum is one number.
+    std::fill_n(to, count, *from);
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
+  }
+}
+
+template <class T>
 void pick(const IndexPlan& plan, int64_t skipped, const T* table, const int64_t* indices,
           T* items) {
-  Axes walk;
-  for (const Axes* axes : {&plan.batch, &plan.terms, &plan.rows}) {
-    for (int axis = 0; axis < axes->rank(); ++axis) {
-      if ((*axes)[axis].length != 1) walk.push_back((*axes)[axis]);
-    }
-  }
-  walk.sort_by(kItems);
-  walk.merge();
+  const Axes walk = IndexPlan::joined({&plan.batch, &plan.terms, &plan.rows});
   const Axes::Offsets step = walk[walk.rank() - 1].stride;
-  const bool has_rows = step == Axes::Offsets{1, 1, 0};
+  const bool has_rows = step[kIndex] == 0 && step[kItems] == 1;
+  const bool is_simple =
+      step[kIndex] == 1 && step[kItems] == 1 && skipped < 0 && plan.places.rank() == 1;
   parallel_for(walk.size(), has_rows ? 1 : 4, [&](int64_t begin, int64_t end) {
+    const int64_t along = step[kTable];
+    const int64_t across = plan.places[0].stride[kTable];
     walk.for_each_run(begin, end, [&](const Axes::Offsets& at, int64_t count) {
       const int64_t* index = indices + at[kIndex];
+      const T* from = table + at[kTable];
       T* to = items + at[kItems];
       if (has_rows && *index != skipped) {
-        std::memcpy(to, table + at[kTable] + plan.offset_of(*index), count * sizeof(T));
-        return;
-      }
-      const T* from = table + at[kTable];
-      if (step[kIndex] == 1 && step[kItems] == 1 && skipped < 0 && plan.places.rank() == 1) {
-        const int64_t along = step[kTable];
-        const int64_t across = plan.places[0].stride[kTable];
+        copy_row(from + plan.offset_of(*index), along, count, to);
+      } else if (is_simple) {
         for (int64_t i = 0; i < count; ++i) to[i] = from[i * along + index[i] * across];
-        return;
-      }
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t place = index[i * step[kIndex]];
-        to[i * step[kItems]] =
-            place == skipped ? 0 : from[i * step[kTable] + plan.offset_of(place)];
+      } else {
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t place = index[i * step[kIndex]];
+          to[i * step[kItems]] = place == skipped ? 0 : from[i * along + plan.offset_of(place)];
+        }
       }
     });
   });

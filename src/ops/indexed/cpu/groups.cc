@@ -6,6 +6,7 @@
 #include "cpu/parallel.h"
 #include "cpu/settle.h"
 #include "numeric/exact_dot.h"
+#include "numeric/exact_sum.h"
 #include "numeric/integer.h"
 #include "ops/indexed/cpu/sums.h"
 
@@ -38,6 +39,14 @@ BitsOf<F> add_exactly_in(const IndexedSum& sum, double start, const BitsOf<F>* i
   }
   if (is_exact) return from_double<F>(total + 0.0);
   count_slow_path(SlowPath::kExactSum);
+  if constexpr (Half<F>) {
+    if (sum.alpha == 1) {
+      ExactSum<F> exact;
+      exact.add(from_double<F>(start));
+      for (const int64_t offset : offsets) exact.add(items[offset]);
+      return exact.round();
+    }
+  }
   ExactDot exact;
   for (const int64_t offset : offsets) exact.add_product(to_double<F>(items[offset]), 1);
   if (sum.alpha != 1) exact.scale(sum.alpha);
