@@ -44,8 +44,8 @@ def _cancelling(terms, x, index):
     """Half the terms are huge, and each of those meets its negative."""
     count = len(terms) // 4
     terms, index = terms.clone(), index.clone()
-    terms[:count], index[count : 2 * count] = torch.finfo(terms.dtype).max / 2, index[:count]
-    terms[count : 2 * count] = -terms[:count]
+    terms[:count], index[-count:] = torch.finfo(terms.dtype).max / 2, index[:count]
+    terms[-count:] = -terms[:count]
     return terms, x, index
 
 

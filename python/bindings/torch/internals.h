@@ -28,8 +28,10 @@ TORCH_API ScalarType get_autocast_dtype(DeviceType device_type);
 namespace halfulp::bindings::pytorch {
 
 using at::_ops::add__Tensor;
+using at::_ops::add_out;
 using at::_ops::add_Tensor;
 using at::_ops::sub__Tensor;
+using at::_ops::sub_out;
 using at::_ops::sub_Tensor;
 using at::detail::empty_strided_cpu;
 using at::impl::torch_function_mode_enabled;

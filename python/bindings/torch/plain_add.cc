@@ -21,43 +21,53 @@ c10::DispatchKeySet keys_past_hook(c10::DispatchKeySet keys) {
       .add(DispatchKey::AutogradOther);
 }
 
-// `Result` is a reference if the op works in place.
-template <class Aten, bool kIsAtAutograd, class Self, class Result>
-Result addition_hook(c10::DispatchKeySet keys, Self x, const at::Tensor& other,
-                     const c10::Scalar& alpha) {
-  constexpr bool kIsInPlace = std::is_reference_v<Result>;
+// `Self` is not const in an op that works in place, and `Out` is there in an `out=` form.
+template <class Aten, bool kIsAtAutograd, class Self, class... Out>
+auto addition_hook(c10::DispatchKeySet keys, Self& x, const at::Tensor& other,
+                   const c10::Scalar& alpha, Out&... out)
+    -> decltype(Aten::call(x, other, alpha, out...)) {
+  constexpr bool kIsInPlace = !std::is_const_v<Self>;
   if (is_plain_addition(x, other, alpha, kIsInPlace)) {
-    return Aten::redispatch(keys_past_hook<kIsAtAutograd>(keys), x, other, alpha);
+    return Aten::redispatch(keys_past_hook<kIsAtAutograd>(keys), x, other, alpha, out...);
   }
   static const c10::OperatorHandle handle =
       c10::Dispatcher::singleton().findSchemaOrThrow(Aten::name, Aten::overload_name);
-  torch::jit::Stack stack{x, other, alpha};
+  torch::jit::Stack stack{x, other, alpha, out...};
   run_hook(handle, kIsAtAutograd, keys, stack);
   if constexpr (kIsInPlace) {
     return x;
+  } else if constexpr (sizeof...(Out) > 0) {
+    return (out, ...);
   } else {
     return std::move(stack[0]).toTensor();
   }
 }
 
-template <class Aten, class Self = const at::Tensor&, class Result = at::Tensor>
+template <class Aten, class Self = const at::Tensor, class... Out>
 torch::CppFunction addition_hook_at(c10::DispatchKey key) {
-  if (key == c10::DispatchKey::AutogradCPU) {
-    return torch::CppFunction(TORCH_FN((addition_hook<Aten, true, Self, Result>)));
+  using Hook = decltype(Aten::redispatch);
+  // An `out=` form has no hook at autograd's key.
+  if constexpr (sizeof...(Out) == 0) {
+    if (key == c10::DispatchKey::AutogradCPU)
+      return torch::CppFunction(
+          c10::CompileTimeFunctionPointer<Hook, addition_hook<Aten, true, Self>>());
   }
-  return torch::CppFunction(TORCH_FN((addition_hook<Aten, false, Self, Result>)));
+  return torch::CppFunction(
+      c10::CompileTimeFunctionPointer<Hook, addition_hook<Aten, false, Self, Out...>>());
 }
 
 }  // namespace
 
 std::optional<torch::CppFunction> unboxed_hook(std::string_view name, c10::DispatchKey key) {
-  using Self = at::Tensor&;
+  using at::Tensor;
   if (key != c10::DispatchKey::AutogradCPU && key != c10::DispatchKey::BackendSelect)
     return std::nullopt;
   if (name == "aten::add.Tensor") return addition_hook_at<add_Tensor>(key);
   if (name == "aten::sub.Tensor") return addition_hook_at<sub_Tensor>(key);
-  if (name == "aten::add_.Tensor") return addition_hook_at<add__Tensor, Self, Self>(key);
-  if (name == "aten::sub_.Tensor") return addition_hook_at<sub__Tensor, Self, Self>(key);
+  if (name == "aten::add_.Tensor") return addition_hook_at<add__Tensor, Tensor>(key);
+  if (name == "aten::sub_.Tensor") return addition_hook_at<sub__Tensor, Tensor>(key);
+  if (name == "aten::add.out") return addition_hook_at<add_out, const Tensor, Tensor>(key);
+  if (name == "aten::sub.out") return addition_hook_at<sub_out, const Tensor, Tensor>(key);
   return std::nullopt;
 }
 
