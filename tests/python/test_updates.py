@@ -134,6 +134,11 @@ def test_results_that_two_roundings_get_wrong():
     assert value("lerp", 2.0**100, 3, 1) == 3
 
 
+def test_a_sum_whose_bounds_are_zero_and_beyond_float32():
+    dy, factors = np.array([[2.0**120, 2.0**100, -(2.0**120)], [2.0**120, 1, 2.0**120]], BFLOAT16)
+    assert assert_exact("grad.addcmul", dy, 0.0, factors, np.ones(1, BFLOAT16))[2] == 2.0**100
+
+
 def test_a_value_within_2_to_the_minus_512_of_a_tie_is_that_tie():
     tie, one = np.array(257.0), np.ones(40, BFLOAT16)
     assert (assert_exact("add", tie, one, alpha=2.0**-400) == 258).all()

@@ -70,7 +70,8 @@ namespace detail {
 template <class D>
 HWY_INLINE std::array<hn::Vec<D>, 2> inward(D d, hn::Vec<D> upper, hn::Vec<D> negated_lower) {
   constexpr hn::RebindToUnsigned<D> kBits;
-  const auto lower = hn::Neg(negated_lower);
+  // A lower bound of -0 would move to a NaN, as an infinite upper one then does.
+  const auto lower = hn::Sub(hn::Zero(d), negated_lower);
   const auto is_strict = hn::Gt(upper, lower);
   const auto one = hn::Set(kBits, 1);
   const auto smaller = hn::Min(hn::BitCast(kBits, upper), hn::BitCast(kBits, lower));

@@ -19,6 +19,12 @@ HWY_INLINE Floats lower_bound(Floats upper, Floats negated_lower) {
   return hn::IfThenElse(hn::Eq(hn::Neg(negated_lower), upper), upper, hn::Neg(negated_lower));
 }
 
+// -(a * b + c), rounded upward. Before AVX2 and on NEON, NegMulSub negates after it has rounded.
+template <class V>
+HWY_INLINE V negated_mul_add(V a, V b, V c) {
+  return HALFULP_AVX2 ? hn::NegMulSub(a, b, c) : hn::MulAdd(hn::Neg(a), b, hn::Neg(c));
+}
+
 // A product of float16 numbers is exact in a float. One of bfloat16 numbers may leave its range.
 template <class F>
 HWY_INLINE FloatEnds multiply(Floats a, Floats b) {
@@ -55,7 +61,7 @@ HWY_INLINE Halves round_exact_term(const Widened& x, double factor, const Widene
       return hn::MulAdd(hn::Set(kF64, factor), terms[k], addends[k]);
     };
     const auto negated = [&](int k) HALFULP_INLINE {
-      return hn::NegMulSub(hn::Set(kF64, factor), terms[k], addends[k]);
+      return negated_mul_add(hn::Set(kF64, factor), terms[k], addends[k]);
     };
     return odd_bound(kF32, to_floats(above(0), above(1)), to_floats(negated(0), negated(1)));
   };
@@ -136,9 +142,7 @@ HWY_INLINE void round_halves(const updates::HalfPlan& plan, const updates::Sourc
                    hn::IfNegativeThenElse(term.lower, factor_upper, factor_lower)};
         }
         upper[i] = hn::MulAdd(scale.upper, term.upper, x[i]);
-        lower[i] = lower_bound(
-            upper[i], HWY_NATIVE_FMA ? hn::NegMulSub(scale.lower, term.lower, x[i])
-                                     : hn::Sub(hn::Mul(hn::Neg(scale.lower), term.lower), x[i]));
+        lower[i] = lower_bound(upper[i], negated_mul_add(scale.lower, term.lower, x[i]));
       });
       const Rounded rounded{narrow<F>(upper), narrow<F>(lower)};
       if (HWY_LIKELY(rounded.all_settled_numbers<F>())) {
