@@ -17,6 +17,8 @@ namespace {
 // Past this many open elements in a block, their rows are left open as a whole, which bounds
 // memory.
 constexpr size_t kMostOpenElements = 1 << 16;
+// The elements of the per-row arrays that share an allocation.
+constexpr size_t kAllocatedAtOnce = 1 << 10;
 // The usual cost of plain code for each element.
 constexpr int64_t kPlainCost = 256;
 
@@ -197,8 +199,13 @@ void Block::start(int64_t number) {
 }
 
 double* Block::next_array() {
-  if (arrays_used_ == arrays_.size()) arrays_.emplace_back();
-  return arrays_[arrays_used_++].reserve<double>(padded_size());
+  // Short arrays are allocated several at a time, or that would be much of a small call's time.
+  const auto pitch = static_cast<size_t>(round_up(layout_.blocks.largest(), kMostLanes));
+  const size_t together = std::max<size_t>(kAllocatedAtOnce / pitch, 1);
+  const size_t number = arrays_used_++;
+  if (number / together == arrays_.size()) arrays_.emplace_back();
+  auto* first = arrays_[number / together].reserve<double>(static_cast<int64_t>(together * pitch));
+  return first + number % together * pitch;
 }
 
 double* Block::per_row() {

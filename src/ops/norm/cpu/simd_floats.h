@@ -25,8 +25,9 @@ HWY_INLINE FloatLanes in_order_of(const FloatLanes& x) {
 
 template <Half F>
 HWY_INLINE FloatLanes per_row(const Strip& strip, const float* values) {
-  if (strip.is_across()) return in_order_of<F>(load_lanes(values + strip.row()));
-  return float_lanes(values[strip.row()]);
+  FloatLanes lanes = strip.per_row(values);
+  if (strip.is_across()) lanes = in_order_of<F>(lanes);
+  return {lanes[0], lanes[1]};
 }
 
 template <Half F, class W = F>
