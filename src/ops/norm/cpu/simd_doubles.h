@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <limits>
 
 #include "cpu/reduce/strip.h"
 #include "ops/norm/cpu/simd.h"
@@ -53,6 +54,13 @@ HWY_NOINLINE inline void forward_in_doubles(const Strip& strip, const Line<doubl
   const Stream y = strip[kResult];
   const Stream weight = strip[kWeight];
   const Stream bias = strip[kBias];
+  // Rows that are all NaN need none of the work below.
+  if (HWY_UNLIKELY(hn::AllTrue(kF64, hn::IsNaN(slope[0]))) &&
+      std::popcount(nan_lanes(slope)) == kLanes) {
+    const FloatLanes nan = float_lanes(std::numeric_limits<float>::quiet_NaN());
+    for (; steps != 0; steps &= steps - 1) (void)y.round(first + std::countr_zero(steps), nan, nan);
+    return;
+  }
   const auto weigh = [&](int64_t i, DoubleLanes& value, DoubleLanes& error) HALFULP_INLINE {
     if (weight.data == nullptr) return;
     const DoubleLanes w = weight.doubles(i);

@@ -60,9 +60,14 @@ struct RowMoments {
       const Estimate total = estimate_of(sums.d, sums, row, hn::Sqrt(times(squares, length)));
       shifted_mean = total * quotient(1, length);
       variance = variance - shifted_mean * shifted_mean;
+      // The center is a step from the shift, if that sum is exact and a float. One of these two
+      // differences is exact (Dekker), so it would show a rounding.
+      Doubles step = nearest_float(shifted_mean.value);
+      const Doubles moved = nearest_float(hn::Add(shift, step));
+      step = hn::IfThenElseZero(
+          hn::And(hn::Eq(hn::Sub(moved, shift), step), hn::Eq(hn::Sub(moved, step), shift)), step);
       // A float times a short length is exact. So if the sum is too, an x that equals the mean
       // gives an exact zero.
-      const Doubles step = hn::IfThenElseZero(is_zero(shift), nearest_float(shifted_mean.value));
       Estimate steps{times(step, length)};
       if (length > 0x1p29) steps = after_rounding(steps.value, steps.error);
       center = hn::Add(shift, step);
