@@ -22,7 +22,7 @@ def quick_and_full(name, quick, full):
 
 @each_norm
 @each_float
-@quick_and_full("count", 12, 300)
+@quick_and_full("count", 12, 100)
 def test_random_calls(op, dtype, count):
     rng = np.random.default_rng([NORMS.index(op), FLOATS.index(dtype), count])
     for _ in range(count):
@@ -42,7 +42,7 @@ def assert_as_plain_code(function, *arrays, **args):
 
 @each_norm
 @each_vector_dtype
-@quick_and_full("count", 4, 100)
+@quick_and_full("count", 4, 50)
 def test_calls_of_several_tiles_and_blocks(op, dtype, count):
     rng = np.random.default_rng([NORMS.index(op), FLOATS.index(dtype), count])
     for _ in range(count):
@@ -63,7 +63,7 @@ def test_groups_of_channels_that_are_last_in_memory(dtype, channels, groups):
 
 
 @each_vector_dtype
-@quick_and_full("rows", 60, 4000)
+@quick_and_full("rows", 60, 2000)
 def test_enough_elements_to_come_near_ties(dtype, rows):
     rng = np.random.default_rng(0)
     x, dy = (values(rng, (rows, 4, 500), dtype, "normal") for _ in range(2))

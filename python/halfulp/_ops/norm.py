@@ -77,7 +77,8 @@ def _declare(
         is_cpu_only=True,
         is_exact_in_float32=True,
         replaces=[Aten(it, it.lstrip("_")) for it in replaces],
-        **{"shape": _shape_of_x} | derivative_rules(geometry_of) | rules,
+        shape=rules.pop("shape", _shape_of_x),
+        **derivative_rules(geometry_of) | rules,
     )
 
 

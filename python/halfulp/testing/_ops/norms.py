@@ -58,7 +58,8 @@ class _Norm(Op):
         return [Expectation(it) for it in gradients if it is not None]
 
     def result_like(self, case: Case) -> Array:
-        return np.zeros_like(self.call(self.describe, case.inputs, case.args).x)
+        norm: Norm = self.call(self.describe, case.inputs, case.args)
+        return np.zeros_like(norm.x)
 
     def allows(self, case: Case) -> bool:
         """A kernel may not write its inputs, as training does with the running statistics."""

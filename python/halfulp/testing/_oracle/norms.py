@@ -221,7 +221,8 @@ def instance_norm(
 
 
 def weight_norm(v: Array, g: Array, axis: int | None = 0) -> Norm:
-    shape, kept = v.shape or (1,), ()
+    shape = v.shape or (1,)
+    kept: tuple[int, ...] = ()
     if axis is not None and axis != -1:
         _require(-len(shape) <= axis < len(shape), "axis is out of range")
         kept = (operator.index(axis) % len(shape),)
