@@ -27,10 +27,10 @@ TORCH_API ScalarType get_autocast_dtype(DeviceType device_type);
 
 namespace halfulp::bindings::pytorch {
 
-using at::_ops::add__Tensor;
+using at::_ops::add__Tensor;  // NOLINT(bugprone-reserved-identifier)
 using at::_ops::add_out;
 using at::_ops::add_Tensor;
-using at::_ops::sub__Tensor;
+using at::_ops::sub__Tensor;  // NOLINT(bugprone-reserved-identifier)
 using at::_ops::sub_out;
 using at::_ops::sub_Tensor;
 using at::detail::empty_strided_cpu;
