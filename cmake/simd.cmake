@@ -22,13 +22,10 @@ if("avx512_vbmi2" IN_LIST wanted)
   list(APPEND wanted avx512)  # It has kernels of its own only for masked_select.
 endif()
 
-# Parsing these headers takes longer than compiling most of the sources. A build for development
-# parses them each time, because ccache and clang-tidy cannot use a precompiled header.
+# Parsing these headers takes longer than compiling most of the sources.
 function(halfulp_precompile target)
-  if(NOT HALFULP_BUILD_TESTS)
-    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <numeric>
-      <memory> <optional> <span> <sstream> <vector> ${ARGN})
-  endif()
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <numeric>
+    <memory> <mutex> <optional> <span> <sstream> <variant> <vector> ${ARGN})
 endfunction()
 halfulp_precompile(halfulp_common)
 
@@ -68,7 +65,7 @@ foreach(target highway_target IN ZIP_LISTS simd_targets highway_targets)
   list(LENGTH target_sources count)
   if(count GREATER 1)
     halfulp_precompile(halfulp_${target} <hwy/highway.h>)
-    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT HALFULP_BUILD_TESTS)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
       # Highway's pragmas silence these in GCC's own intrinsics, but a precompiled header loses them.
       target_compile_options(halfulp_${target} PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)
     endif()

@@ -7,6 +7,7 @@ preprocessor. A CUDA source is checked as the emulator compiles it, as plain C++
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -26,7 +27,8 @@ CLANG_TIDY = ("clang-tidy-22", f"--extra-arg=-idirafter{GCC_HEADERS}")
 
 
 def tidy(build: Path, entry: dict[str, str]) -> bool:
-    words = entry["command"].split()
+    # clang cannot read g++'s precompiled header. Without it, a missing include shows too.
+    words = re.sub(r"-include \S+cmake_pch.hxx", "", entry["command"]).split()
     built = build / words[words.index("-o") + 1]
     # The object file is newer than every header that the source includes.
     passed = built.with_suffix(".tidy") / "passed"
