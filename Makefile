@@ -59,7 +59,7 @@ SIDE_BY_SIDE := OMP_WAIT_POLICY=passive $(MAKE) -k -j2 --output-sync --no-print-
 MARKS := not full
 
 .PHONY: demo test test-full bench install build prepare-torch prepare-paddle lint format clean
-.PHONY: sanitize fuzz configure-sanitize test-compilers test-install test-large test-arm
+.PHONY: sanitize fuzz configure-sanitize test-compilers test-install test-large test-arm test-every-float
 .PHONY: $(SUITES) $(LINTERS) test-cuda bench-cuda build-cuda highway headers
 
 demo: install
@@ -159,6 +159,10 @@ test-install: $(VENV)/.test
 
 test-large: install $(VENV)/.test
 	$(PYTEST) tests/large
+
+test-every-float: build
+	cmake --build $(BUILD) --target halfulp_every_float
+	$(BUILD)/tests/cpp/halfulp_every_float $(ARGS)
 
 # Debian has GoogleTest's sources, but its libraries only for this machine.
 test-arm: highway $(ARM)/mpfr
