@@ -94,7 +94,7 @@ Verdict class_loss(Given given, Constants ranks, Invocation& call) {
 template <bool kIsForImages>
 Verdict loss_and_weight(Given given, Invocation& call, Tensors& results) {
   const at::Tensor& x = call.arrays[0];
-  const auto loss = [&](const at::Tensor& input, std::optional<at::Tensor> weight,
+  const auto loss = [&](const at::Tensor& input, const std::optional<at::Tensor>& weight,
                         int64_t reduction) {
     return (kIsForImages ? at::nll_loss2d_symint : at::nll_loss_symint)(
         input, call.arrays[1], weight, reduction, given[4].toSymInt());

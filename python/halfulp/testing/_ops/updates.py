@@ -136,7 +136,8 @@ class Lerp(_Formula):
         # From a weight of 0.5 on, PyTorch starts at the end, which moves the NaN of an infinite x.
         for weight, kinds in [(0.1, FOR_SUMS), (0.75, ("ordinary", "ties"))]:
             yield Setup((3, 45), {"weight": weight}, kinds, [(3, 45)])
-        for x, *others in [[(3, 45)] * 3, *_BROADCASTS[:2]]:
+        yield Setup((3, 45), {}, ("ordinary", "cancelling"), [(3, 45)] * 2)
+        for x, *others in _BROADCASTS[:2]:
             yield Setup(x, {}, ("ordinary", "cancelling"), others)
         if backward:
             yield Setup((1,), {}, FOR_LONG_SUMS[1:], [(_LONG,), (1,)])
