@@ -25,13 +25,16 @@ def _seconds(call: Callable[[], Any], repeats: int, clock: Clock) -> float:
 def _warm_up(call: Callable[[], Any], clock: Clock) -> float:
     """Calls until the heap has stopped growing, and returns the last call's time."""
     quiet_calls = 0
-    for _ in range(24):
+    for earlier_calls in range(24):
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         seconds = _seconds(call, 1, clock)
         has_grown = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults >= 16
         quiet_calls = 0 if has_grown else quiet_calls + 1
         # glibc hands out several blocks in turn, so one quiet call proves little.
-        if quiet_calls >= 6 or quiet_calls * seconds > 5 * TURN_SECONDS or seconds > SLOW_SECONDS:
+        if quiet_calls >= 6 or quiet_calls * seconds > 5 * TURN_SECONDS:
+            break
+        # A first call may be slow only because it imports or compiles something.
+        if earlier_calls and seconds > SLOW_SECONDS:
             break
     return seconds
 

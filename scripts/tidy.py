@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CHECKED = [ROOT / folder for folder in ("src", "python", "tests", "examples", "scripts")]
 INCLUDES = f"-I{ROOT}/include -I{ROOT}/src -I{ROOT}/python/bindings"
 NARROW_TARGETS = ("_avx2.dir", "_sse4.dir")
-GCC_ONLY = ("-mtune-ctrl", "-fpeel-loops", "-fsanitize")
+GCC_ONLY = ("-mtune-ctrl", "-fpeel-loops", "-fsanitize", "-Wno-maybe-uninitialized")
 # This release does not search the system's headers for findings, which halves its time.
 # OpenMP's header is that of g++.
 GCC_HEADERS = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()

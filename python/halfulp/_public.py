@@ -180,7 +180,10 @@ def _run_gradient(name: str, op: Op, given: Any, parameters: Sequence[Any]) -> A
         wanted = [
             it
             for it in gradient.of
-            if it in names and it not in numbers and not _is_index(op, backend, it, values)
+            if it in names
+            and it not in numbers
+            # A kernel that does not read an array could not refuse one of integers.
+            and not (it in gradient.saves and _is_index(op, backend, it, values))
         ]
         values["wanted"] = mask_of(gradient.of, wanted)
         values |= layouts_of(backend, gradient, values)

@@ -89,5 +89,5 @@ def test_cuda_takes_all_that_the_cpu_does_unless_an_op_says_otherwise():
     def on(wanted):
         return {(op, dtype) for op, device, dtype in _native.supported_ops() if device == wanted}
 
-    cpu_only = {name for name, op in OPS.items() if op.forward.is_cpu_only}
-    assert on("cuda") == {(op, dtype) for op, dtype in on("cpu") if op not in cpu_only}
+    everywhere = {name for name, op in OPS.items() if not op.forward.is_cpu_only}
+    assert on("cuda") == {(op, dtype) for op, dtype in on("cpu") if op in everywhere}

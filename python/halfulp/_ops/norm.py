@@ -143,6 +143,13 @@ def _format(op: str, data_format: Any) -> int | None:
     return arguments.choice(op, "data_format", data_format, arguments.DATA_FORMATS, upper=True)
 
 
+def _last_lengths(op: str, normalized_shape: Any) -> tuple[int, ...]:
+    lengths = integers(op, "normalized_shape", normalized_shape)
+    if len(lengths) > 8:
+        raise ValueError(arguments.refusal(op, "normalized_shape", "at most 8 lengths", lengths))
+    return lengths
+
+
 @differentiable
 def layer_norm(
     x: Array,
@@ -160,7 +167,7 @@ def layer_norm(
         eps: It is added to the biased variance.
     """
     op = "layer_norm"
-    shape = integers(op, "normalized_shape", normalized_shape)
+    shape = _last_lengths(op, normalized_shape)
     return LAYER_NORM, (x, weight, bias), (shape, real(op, "eps", eps), 0)
 
 
@@ -178,7 +185,7 @@ def rms_norm(
         eps = (
             2.0**-52 if dtypes_of(op, "x", x)[x.dtype] == arguments.DTYPES["float64"] else 2.0**-23
         )
-    shape = integers(op, "normalized_shape", normalized_shape)
+    shape = _last_lengths(op, normalized_shape)
     return RMS_NORM, (x, weight), (shape, real(op, "eps", eps), 0)
 
 

@@ -1,6 +1,7 @@
 """The norms and their gradients, from their definitions."""
 
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -240,6 +241,12 @@ def exact_functions(describe: Callable[..., Norm]) -> tuple[Any, Any]:
         return describe(*args, **kwargs).result()
 
     def exact_grad(grad_out: Array, *args: Any, **kwargs: Any) -> tuple[Array | None, ...]:
-        return describe(*args, **kwargs).gradients(grad_out)
+        call = inspect.signature(describe).bind(*args, **kwargs)
+        call.apply_defaults()
+        given = call.arguments
+        # In training, no gradient depends on the running statistics.
+        if given.get("training") or given.get("use_input_stats"):
+            given |= {"running_mean": None, "running_var": None}
+        return describe(**given).gradients(grad_out)
 
     return exact, exact_grad
