@@ -49,13 +49,14 @@ Array attention_operand(Draw& draw, DType dtype, const Dims& shape, bool is_tiny
 
 Array attention_mask(Draw& draw, DType dtype, const Dims& shape) {
   if (draw.one_in(2)) return draw.input(DType::kBool, shape);
-  return filled(draw, draw.one_in(4) ? DType::kFloat32 : dtype, shape,
-                draw.pick<double (*)(uint64_t)>({
-                    moderate,
-                    [](uint64_t bits) { return bits % 3 == 0 ? -INFINITY : moderate(bits); },
-                    [](uint64_t bits) { return bits % 32 != 0 ? -INFINITY : 0.0; },
-                    [](uint64_t bits) { return bits % 2 == 0 ? -10000.0 : 0.0; },
-                }));
+  // Compilers evaluate arguments in different orders, so each draw has a statement of its own.
+  const auto value = draw.pick<double (*)(uint64_t)>({
+      moderate,
+      [](uint64_t bits) { return bits % 3 == 0 ? -INFINITY : moderate(bits); },
+      [](uint64_t bits) { return bits % 32 != 0 ? -INFINITY : 0.0; },
+      [](uint64_t bits) { return bits % 2 == 0 ? -10000.0 : 0.0; },
+  });
+  return filled(draw, draw.one_in(4) ? DType::kFloat32 : dtype, shape, value);
 }
 
 }  // namespace
