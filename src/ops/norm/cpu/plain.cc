@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/loop.h"
@@ -96,7 +97,10 @@ void settle_shares(const Plan& plan, const Job& job, std::vector<Share> open, co
                   {input(job.x), input(job.dy), {}, {}, {}, {}, {}, input(job.first)}, kVectorCost);
   const NormKernels* simd = kernels_for(job);
   const auto shares_of = [&](const Row& row) {
-    return std::ranges::equal_range(open, row.first().offsets[kFirst], {}, &Share::group);
+    // clang 14 cannot compile the subrange that equal_range returns.
+    const int64_t group = row.first().offsets[kFirst];
+    return std::span(std::ranges::lower_bound(open, group, {}, &Share::group),
+                     std::ranges::upper_bound(open, group, {}, &Share::group));
   };
   const cpu::DefaultFloatMode mode;
   cpu::raise_precision([&]<class Number>(Tier<Number>) {
@@ -112,7 +116,7 @@ void settle_shares(const Plan& plan, const Job& job, std::vector<Share> open, co
       terms.reserve(shares.size());
       for (const Share& share : shares) terms.push_back(term(share, row, moments));
       const std::scoped_lock lock(adding);
-      auto total = totals.begin() + (shares.begin() - open.begin());
+      auto total = totals.begin() + (shares.data() - open.data());
       for (const Number& it : terms) *total++ += it;
     };
     if (simd == nullptr) {
