@@ -44,9 +44,10 @@ foreach(target highway_target IN ZIP_LISTS simd_targets highway_targets)
   add_library(halfulp_${target} OBJECT ${target_sources})
   target_link_libraries(halfulp_${target} PRIVATE halfulp_internal)
   target_include_directories(halfulp_${target} SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
+  # Highway's assertions would need its library, which halfulp does not link.
   target_compile_definitions(halfulp_${target} PRIVATE
     HALFULP_TARGET=${target} HWY_BASELINE_TARGETS=${highway_target} HWY_COMPILE_ONLY_STATIC
-    HWY_DISABLE_PCLMUL_AES)
+    HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)
   # The sums round upward, so the compiler must not move a negation across a rounding.
   # The compiler's own vectoriser would only move the address arithmetic into vector registers.
   target_compile_options(halfulp_${target} PRIVATE -frounding-math -fno-tree-vectorize)
