@@ -4,12 +4,14 @@ import contextlib
 import json
 import math
 import threading
+import weakref
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -199,6 +201,14 @@ def test_an_error_passes_through_and_ends_the_watch():
         torch._foreach_add([x], [1.0, 2.0])
     x * 3
     assert str(report).startswith("No op was judged.")
+
+
+def test_the_mode_outlives_its_place_on_the_stack():
+    """PyTorch 2.9 would write to a mode that it had freed."""
+    watching = watch()
+    with watching:
+        mode = weakref.ref(_get_current_dispatch_mode())
+    assert mode() is not None
 
 
 def test_a_compiled_function_stays_compiled():

@@ -32,11 +32,14 @@ class Watch:
     def __init__(self) -> None:
         self.report = WatchReport()
         self._sites = Sites(self.report._modules)
+        # By thread. PyTorch 2.9 corrupts memory when it pops a mode that nothing else holds.
+        self._modes: dict[int, _Mode] = {}
 
     def __enter__(self) -> WatchReport:
         self._sites.skip_earlier_nodes()
+        mode = self._modes.setdefault(threading.get_ident(), _Mode(self.report, self._sites))
         # The mode's own `with` sets global flags, which threads could leave set for ever.
-        _C._push_on_torch_dispatch_stack(_Mode(self.report, self._sites))
+        _C._push_on_torch_dispatch_stack(mode)
         return self.report
 
     def __exit__(self, *exception: object) -> None:
