@@ -20,19 +20,13 @@ namespace halfulp::cpu {
 
 struct SumKernels {
   int64_t lanes;
-  // The half dtypes need RoundUpward. float32 needs the default mode, and has neither weights nor a
-  // divisor. Lengths and offsets count in halves even then.
+  // The half dtypes need RoundUpward, and float32 the default mode. Lengths and offsets count in
+  // halves even then.
   void (*sum_rows)(const Terms& terms, const Rows& rows);
-  int width = 2;  // The bytes of an element.
+  int width;  // The bytes of an element.
 };
 
-HALFULP_SIMD_TABLE(SumKernels, sum_kernels)
-HALFULP_SIMD_TABLE_FOR(kBestCommonTarget, DType::kFloat32, SumKernels, float_sum_kernels)
-
-// What a RunSummer needs for a dtype, or null.
-inline const SumKernels* run_sum_kernels(DType dtype) {
-  return dtype == DType::kFloat32 ? float_sum_kernels(dtype) : sum_kernels(dtype);
-}
+HALFULP_SIMD_TABLE_FOR(kBestCommonTarget, DType::kFloat32, SumKernels, sum_kernels)
 
 // Computes boxes of sums of one dtype, on one thread, with full vectors whatever their shape:
 // terms that do not lie side by side, such as a column of a border, are first packed in a buffer.

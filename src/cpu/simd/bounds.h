@@ -28,7 +28,8 @@ struct Bounds {
 
   static HWY_INLINE Bounds zero() {
     Bounds bounds;
-    for (int i = 0; i < kParts; ++i) bounds.upper[i] = bounds.negated_lower[i] = hn::Zero(kTag);
+    unrolled<kParts>(
+        [&](int i) HALFULP_INLINE { bounds.upper[i] = bounds.negated_lower[i] = hn::Zero(kTag); });
     return bounds;
   }
 
@@ -54,45 +55,45 @@ struct Bounds {
 
   // Subtracting by a multiply-add shares the work between two kinds of execution unit.
   HWY_INLINE void add(const Widened& term) {
-    const Parts x = parts_of(term);
-    for (int i = 0; i < kParts; ++i) {
+    Parts x = parts_of(term);
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::Add(upper[i], x[i]);
       negated_lower[i] = HWY_NATIVE_FMA ? hn::MulAdd(x[i], hn::Set(kTag, -1), negated_lower[i])
                                         : hn::Sub(negated_lower[i], x[i]);
-    }
+    });
   }
 
   // The product must round upward too. Without a fused multiply-add, NegMulAdd would negate the
   // product after rounding it, so the weight is negated instead.
   HWY_INLINE void add(const Widened& term, Vector weight) {
-    const Parts x = parts_of(term);
-    for (int i = 0; i < kParts; ++i) {
+    Parts x = parts_of(term);
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::MulAdd(x[i], weight, upper[i]);
       negated_lower[i] = HWY_NATIVE_FMA ? hn::NegMulAdd(x[i], weight, negated_lower[i])
                                         : hn::MulAdd(x[i], hn::Neg(weight), negated_lower[i]);
-    }
+    });
   }
 
   HWY_INLINE void add(const Bounds& other) {
-    for (int i = 0; i < kParts; ++i) {
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::Add(upper[i], other.upper[i]);
       negated_lower[i] = hn::Add(negated_lower[i], other.negated_lower[i]);
-    }
+    });
   }
 
   HWY_INLINE void add(const Bounds& other, Vector weight) {
-    for (int i = 0; i < kParts; ++i) {
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::MulAdd(other.upper[i], weight, upper[i]);
       negated_lower[i] = hn::MulAdd(other.negated_lower[i], weight, negated_lower[i]);
-    }
+    });
   }
 
   // The factor, like the divisor below, is positive and exact.
   HWY_INLINE void multiply(Real factor) {
-    for (int i = 0; i < kParts; ++i) {
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::Mul(upper[i], hn::Set(kTag, factor));
       negated_lower[i] = hn::Mul(negated_lower[i], hn::Set(kTag, factor));
-    }
+    });
   }
 
   // Whether the two bounds are finite and equal in every lane. With kWithSpareBit, the last bit of
@@ -110,29 +111,29 @@ struct Bounds {
 
   // Multiplies by a power of two. This and divide_quickly turn an exact zero into +0.
   HWY_INLINE void scale(Vector factor) {
-    for (int i = 0; i < kParts; ++i) {
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::MulAdd(upper[i], factor, hn::Zero(kTag));
       negated_lower[i] = hn::Mul(negated_lower[i], factor);
-    }
+    });
   }
 
   // Divides only the upper bound. The lower bound follows from that division's remainder, which is
   // zero at an exact tie. The interval is slightly wider than divide() gives, and an infinite sum
   // may give a NaN, so a NaN no longer proves that the result is one.
   HWY_INLINE void divide_quickly(Vector divisor, Vector reciprocal_rounded_up) {
-    for (int i = 0; i < kParts; ++i) {
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::Div(hn::Add(upper[i], hn::Zero(kTag)), divisor);
       const Vector excess = hn::MulAdd(upper[i], divisor, negated_lower[i]);
       // MulSub would be wrong here, because on some targets it negates after it has rounded.
       negated_lower[i] = hn::MulAdd(excess, reciprocal_rounded_up, hn::Neg(upper[i]));
-    }
+    });
   }
 
   HWY_INLINE void divide(Real divisor) {
-    for (int i = 0; i < kParts; ++i) {
+    unrolled<kParts>([&](int i) HALFULP_INLINE {
       upper[i] = hn::Div(upper[i], hn::Set(kTag, divisor));
       negated_lower[i] = hn::Div(negated_lower[i], hn::Set(kTag, divisor));
-    }
+    });
   }
 };
 
@@ -186,13 +187,13 @@ HWY_INLINE Rounded round_carefully(const Bounds<float>& bounds) {
 // settles a tie which is broken by a term too small for a double to hold.
 HWY_INLINE Bounds<float> narrow_for_rounding(const Bounds<double>& bounds) {
   Bounds<float> narrowed;
-  for (int i = 0; i < 2; ++i) {
+  unrolled<2>([&](int i) HALFULP_INLINE {
     const Floats upper = to_floats(bounds.upper[2 * i], bounds.upper[2 * i + 1]);
     const Floats negated = to_floats(bounds.negated_lower[2 * i], bounds.negated_lower[2 * i + 1]);
     const auto strict = hn::Gt(upper, hn::Neg(negated));
     narrowed.upper[i] = hn::IfThenElse(strict, detail::just_below(upper), upper);
     narrowed.negated_lower[i] = hn::IfThenElse(strict, detail::just_below(negated), negated);
-  }
+  });
   return narrowed;
 }
 

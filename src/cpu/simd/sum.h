@@ -6,6 +6,7 @@
 #include <span>
 #include <type_traits>
 
+#include "cpu/simd/bands.h"
 #include "cpu/simd/bounds.h"
 #include "cpu/simd/half.h"
 #include "cpu/simd/rows.h"
@@ -115,30 +116,17 @@ HWY_NOINLINE uint16_t sum_exactly(const Terms& terms, const Source& source, cons
   return sum.round({&terms.divisor, 1});
 }
 
-// The bounds of the sum of keep(each term).
-template <class F, class Source, class Keep>
-HWY_INLINE Bounds<double> bound_in_doubles(const Terms& terms, const Source& source,
-                                           const uint16_t* from, const Keep& keep) {
-  auto sum = Bounds<double>::zero();
-  for (int64_t j = 0; j < terms.count; ++j) {
-    sum.add(widen<F>(keep(source.term(terms, 0, j).bits(from))), hn::Set(kF64, terms.weight(j)));
-  }
-  return sum;
-}
-
-// The bounds of a sum taken in bands of 32 exponents, the largest first. A band's sum fits a
-// double, so large terms cancel before small ones can be lost to them.
 template <class F, class Source>
-HWY_NOINLINE Bounds<double> bound_in_bands(const Terms& terms, const Source& source,
-                                           const uint16_t* from) {
-  constexpr int kBand = 32 * (F::kFraction + 1);
-  auto sum = Bounds<double>::zero();
-  for (int band = 0x8000 - kBand; band >= 0; band -= kBand) {
-    sum.add(bound_in_doubles<F>(terms, source, from, [&](Halves x) HALFULP_INLINE {
-      return hn::IfThenElseZero(hn::Eq(hn::And(x, splat(0x8000 - kBand)), splat(band)), x);
-    }));
-  }
-  return sum;
+HWY_NOINLINE void narrow_by_bands(const Terms& terms, const Source& source, const uint16_t* from,
+                                  Bounds<double>& sum) {
+  count_slow_path(SlowPath::kBandedSum, kLanes);
+  unrolled<4>([&](int i) HALFULP_INLINE {
+    const auto bounds = bound_in_bands<F>(terms, [&](int64_t j) HALFULP_INLINE {
+      return to_doubles(widen<F>(source.term(terms, 0, j).bits(from))[i / 2])[i % 2];
+    });
+    sum.upper[i] = bounds[0];
+    sum.negated_lower[i] = bounds[1];
+  });
 }
 
 }  // namespace detail
@@ -146,17 +134,21 @@ HWY_NOINLINE Bounds<double> bound_in_bands(const Terms& terms, const Source& sou
 // Computes one vector of sums that the bounds in float32 did not decide.
 template <class F, class Source>
 HWY_NOINLINE Halves sum_in_doubles(const Terms& terms, const Source& source, const uint16_t* from) {
-  const auto round = [&](Bounds<double> sum) HALFULP_INLINE {
-    if (terms.divisor != 1) sum.divide(static_cast<double>(terms.divisor));
-    return round_carefully<F>(sum);
+  const auto round = [&](Bounds<double>& bounds) HALFULP_INLINE {
+    if (terms.divisor != 1) bounds.divide(static_cast<double>(terms.divisor));
+    return round_carefully<F>(bounds);
   };
   count_slow_path(SlowPath::kDoubleSum, kLanes);
-  Rounded rounded = round(
-      detail::bound_in_doubles<F>(terms, source, from, [](Halves x) HALFULP_INLINE { return x; }));
+  auto sum = Bounds<double>::zero();
+  for (int64_t j = 0; j < terms.count; ++j) {
+    sum.add(widen<F>(source.term(terms, 0, j).bits(from)), all(terms.weight(j)));
+  }
+  Rounded rounded = round(sum);
   if constexpr (std::is_same_v<F, BFloat16>) {  // Float16 has only one band.
-    if (std::popcount(rounded.unsettled_lanes()) > kLanes / 8) {
-      count_slow_path(SlowPath::kBandedSum, kLanes);
-      rounded = round(detail::bound_in_bands<F>(terms, source, from));
+    if (std::popcount(rounded.unsettled_lanes()) > 1) {
+      Bounds<double> narrower;
+      detail::narrow_by_bands<F>(terms, source, from, narrower);
+      rounded = round(narrower);
     }
   }
   return settle(rounded,

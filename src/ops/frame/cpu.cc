@@ -147,7 +147,7 @@ void frame(const FramePlan& plan, const ConstView& x, const View& y, const Conte
 
 void frame_backward(const FramePlan& plan, const ConstView& dy, const View& dx,
                     const Context& /*context*/) {
-  const SumKernels* kernels = run_sum_kernels(dx.dtype);
+  const SumKernels* kernels = sum_kernels(dx.dtype);
   if (kernels == nullptr || ceil_div(plan.frame_length, plan.hop) > RunSummer::kMostTerms) {
     return with_format(dx.dtype, [&]<class F>(F) { plain_backward<F>(plan, dy, dx); });
   }

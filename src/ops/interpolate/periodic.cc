@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/dtype.h"
 #include "ops/interpolate/layout.h"
 #include "ops/interpolate/simd.h"
 
@@ -45,7 +46,7 @@ void clear_negative_zeros(Loop<2> box, uint16_t* to) {
 const SumKernels* PeriodicSummer::kernels_for(const InterpolatePlan& plan, bool is_transposed,
                                               const Loop<2>& loop, DType dtype) {
   const Loop<2>::Axis lanes = loop[ImageLayout::kLanes];
-  if (lanes.stride != Loop<2>::Offsets{1, 1}) return nullptr;
+  if (!is_half(dtype) || lanes.stride != Loop<2>::Offsets{1, 1}) return nullptr;
   int64_t terms = 1;
   int64_t divisor = 1;
   int64_t grid = std::min(lanes.length, kLeastGrid);

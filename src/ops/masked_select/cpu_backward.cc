@@ -290,7 +290,7 @@ void masked_select_backward(const Dims& shape, const ConstView& dy, const ConstV
     if constexpr (Narrow<F>) {
       // A scalar sum costs little for a copy that was not selected, but much to round.
       const bool is_sparse = elements / 16 > chunks.selected() + 8 * size;
-      const SumKernels* kernels = run_sum_kernels(dx.dtype);
+      const SumKernels* kernels = sum_kernels(dx.dtype);
       if (kernels != nullptr && !is_sparse && elements / size <= RunSummer::kMostTerms)
         return sum_expanded(chunks, runs, *kernels, dy, dx);
     }

@@ -232,7 +232,7 @@ void reference_backward(const PadPlan& plan, const ConstView& dy, const View& dx
 
 void pad_backward(const PadPlan& plan, const ConstView& dy, const View& dx,
                   const Context& /*context*/) {
-  const SumKernels* kernels = run_sum_kernels(dx.dtype);
+  const SumKernels* kernels = sum_kernels(dx.dtype);
   if (kernels != nullptr && element_count(dy.shape) > 0) {
     if (is_small_pad(plan) && try_small_pad_backward(plan, dy, dx)) return;
     const PadWalk walk(plan, dx, dy);

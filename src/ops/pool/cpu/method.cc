@@ -35,7 +35,7 @@ bool can_run_in_tiles(PoolMethod method, const PoolCall& call, const PoolMachine
   if (!fits_lanes) return false;
   if (method == kColumns && !has_columns(call.gather)) return false;
   if (method == kSweeps ? call.is_max() && call.gather.backward
-                        : !has_small_denominators(call.gather)) {
+                        : !has_small_denominators(call.gather, call.in.dtype)) {
     return false;
   }
   return tiles_fit_scratch(call, method, machine);
@@ -53,9 +53,9 @@ bool can_run(PoolMethod method, const PoolCall& call, const PoolMachine& machine
       return has_halves && can_pool_small(call);
     case kDisjoint:
       return has_halves && can_pool_disjoint(call);
-    case kStencils:
     case kColumns:
       return has_halves && can_run_in_tiles(method, call, machine);
+    case kStencils:
     case kSweeps:
       return has_simd && can_run_in_tiles(method, call, machine);
     case kSliding:
@@ -142,7 +142,13 @@ bool stencils_beat_scatter(const PoolPlan& plan, const ConstView& dy, int64_t ve
 }
 
 // The quickest of stencils, columns and sweeps, given enough planes and enough scratch.
-PoolMethod quickest_in_tiles(const Gather& gather, const Workload& work) {
+PoolMethod quickest_in_tiles(const PoolCall& call, int64_t lanes, const Workload& work) {
+  if (!is_half(call.in.dtype)) {
+    // Stencils widen a float32 again for each result, but sweeps read an array in place in pieces.
+    const double most_overlap = is_in_place(call.in, lanes) ? 5 : 3.2;
+    return work.overlap() <= most_overlap && work.terms <= 64 ? kStencils : kSweeps;
+  }
+  const Gather& gather = call.gather;
   const bool is_max = gather.kind == PoolKind::kMax;
   // Windows that barely overlap come in few patterns, so their stencils may be long.
   if (work.terms > (work.overlap() <= 1.25 ? 1 << 16 : 1 << 12)) return kSweeps;
@@ -198,7 +204,7 @@ PoolMethod choose_method(const PoolCall& call, const PoolMachine& machine,
   if ((has_few_large_windows(call) || averages_short_rows(call)) && can(kWide)) return kWide;
   if (can(kDisjoint)) return kDisjoint;
   const Workload work(call.gather);
-  const PoolMethod in_tiles = quickest_in_tiles(call.gather, work);
+  const PoolMethod in_tiles = quickest_in_tiles(call, machine.lanes, work);
   if (in_tiles == kColumns && can(kColumns)) return kColumns;
   if (in_tiles != kSweeps && can(kStencils)) return kStencils;
   if (can(kSweeps)) {

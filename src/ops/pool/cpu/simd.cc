@@ -1,5 +1,6 @@
 #include "ops/pool/cpu/simd_scatter.h"
 #include "ops/pool/cpu/simd_wide.h"
+#include "ops/pool/cpu/tiles/simd_float_stencil.h"
 #include "ops/pool/cpu/tiles/simd_stencil.h"
 #include "ops/pool/cpu/tiles/tile.h"
 
@@ -9,6 +10,8 @@ namespace {
 template <class F>
 constexpr StencilKernels kStencilKernels{sum_by_stencil<F>, max_by_stencil,
                                          max_backward_by_stencil<F>};
+constexpr StencilKernels kFloatStencilKernels{sum_floats_by_stencil, max_floats_by_stencil,
+                                              max_floats_backward_by_stencil};
 
 template <class F>
 constexpr WindowKernels kWindowKernels{kLanes,
@@ -35,6 +38,7 @@ const WindowKernels& window_kernels(DType dtype) {
 }
 
 const StencilKernels& stencil_kernels(DType dtype) {
+  if (dtype == DType::kFloat32) return kFloatStencilKernels;
   return dtype == DType::kFloat16 ? kStencilKernels<Float16> : kStencilKernels<BFloat16>;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/dtype.h"
 #include "cpu/copy.h"
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
@@ -28,7 +29,7 @@ class TileRunner {
                   task.method == PoolMethod::kColumns ? std::optional(task.lanes) : std::nullopt) {
     if (task.method == PoolMethod::kSweeps) {
       sweeper_.emplace(task.gather, task.dtype, task.has_winners());
-    } else {
+    } else if (is_half(task.dtype)) {
       mode_.emplace();
     }
     tile_.ahead = &prefetcher_;
@@ -163,8 +164,9 @@ class TileRunner {
     const Gather& gather = task_.gather;
     const StencilKernels& simd = *stencil_kernels(task_.dtype);
     const bool is_sum = gather.kind == PoolKind::kAverage;
-    stencils_.prepare(tile_);
-    (is_sum ? simd.sum : gather.backward ? simd.max_backward : simd.max)(tile_, stencils_, state_);
+    const PoolTile tile = tile_.in_halves();
+    stencils_.prepare(tile);
+    (is_sum ? simd.sum : gather.backward ? simd.max_backward : simd.max)(tile, stencils_, state_);
   }
 
   void write_indices() {

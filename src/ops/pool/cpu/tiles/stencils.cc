@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/dtype.h"
 #include "ops/pool/cpu/separable.h"
 
 namespace halfulp::cpu {
@@ -237,11 +238,13 @@ double most_stencil_bytes(const Gather& gather) {
   return 2 * sizeof(Stencil) * stencils + 32 * terms;
 }
 
-bool has_small_denominators(const Gather& gather) {
-  if (gather.kind == PoolKind::kMax || !gather.backward) return true;
+bool has_small_denominators(const Gather& gather, DType dtype) {
+  if (gather.kind == PoolKind::kMax) return true;
+  const int64_t limit = is_half(dtype) ? kLargestDivisor : kLargestLateDivisor;
+  if (!gather.backward) return gather.plan.largest_divisor() < static_cast<double>(limit);
   int64_t product = 1;
   for (const PoolAxis& axis : gather.plan.axes) {
-    product *= common_multiple_of_divisors(axis, kLargestDivisor / product);
+    product *= common_multiple_of_divisors(axis, limit / product);
     if (product == 0) return false;
   }
   return true;

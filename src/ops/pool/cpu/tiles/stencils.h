@@ -124,8 +124,8 @@ class Stencils {
 // An upper bound on the memory that the stencils of a pooling take on one thread.
 double most_stencil_bytes(const Gather& gather);
 
-// A gradient's stencil needs a common multiple of its sources' divisors that is exact in a double.
-// This tells whether every stencil has one.
-bool has_small_denominators(const Gather& gather);
+// A gradient's stencil needs a common multiple of its sources' divisors that is exact in a double,
+// and float32 needs a still smaller one. This tells whether every stencil has one.
+bool has_small_denominators(const Gather& gather, DType dtype);
 
 }  // namespace halfulp::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtype.h"
 #include "core/layout.h"
 #include "cpu/streaming.h"
 #include "ops/pool/cpu/places.h"
@@ -11,11 +12,11 @@ namespace {
 
 void* data_of(const View* view) { return view != nullptr ? view->data : nullptr; }
 
-// Such kernels must not stream their results past the caches. The stencils of a maximum keep
-// partial results there, and those of an average's gradient copy the results that repeat.
-bool reads_its_results(const Gather& gather, PoolMethod method) {
+// Such kernels must not stream their results past the caches. The stencils of a maximum of halves
+// keep partial results there, and those of an average's gradient copy the results that repeat.
+bool reads_its_results(const Gather& gather, PoolMethod method, DType dtype) {
   if (method == PoolMethod::kSweeps) return false;
-  if (gather.kind == PoolKind::kMax) return !gather.backward;
+  if (gather.kind == PoolKind::kMax) return !gather.backward && is_half(dtype);
   return gather.backward && std::ranges::any_of(gather.plan.axes, [](const PoolAxis& axis) {
            return axis.adaptive || axis.stride > 2;
          });
@@ -70,8 +71,8 @@ Streaming TileTask::streaming(const PoolJob& job) const {
   const bool fills_lines = method != PoolMethod::kSweeps || width(kOut) * lanes % kCacheLine == 0;
   const bool has_lines = fills_lines && 2 * job.lane_block % kCacheLine == 0 &&
                          is_in_whole_lines(all, kOut, data[kOut]);
-  return has_lines && !reads_its_results(gather, method) ? Streaming::kInPlace
-                                                         : Streaming::kFromBuffer;
+  return has_lines && !reads_its_results(gather, method, dtype) ? Streaming::kInPlace
+                                                                : Streaming::kFromBuffer;
 }
 
 }  // namespace halfulp::cpu

@@ -25,18 +25,31 @@ struct PoolTile {
   Plane<uint16_t> winners;
   Prefetcher* ahead;
   bool streams;  // Whether the kernel writes its results past the caches.
+
+  // The same tile, with its lanes and the strides of `in` and `out` counted in halves.
+  [[nodiscard]] PoolTile in_halves() const {
+    const int halves = size_of(dtype) / 2;
+    PoolTile tile = *this;
+    tile.lanes *= halves;
+    for (int a = 0; a < 3; ++a) {
+      tile.in.stride[a] *= halves;
+      tile.out.stride[a] *= halves;
+    }
+    return tile;
+  }
 };
 
 class Stencils;
 
 // These compute each result from its own sources or its columns, for windows that overlap little.
-// They take the half dtypes, and need RoundUpward.
+// The half dtypes need RoundUpward. float32 needs the default mode, and a tile that counts in
+// halves.
 struct StencilKernels {
   void (*sum)(const PoolTile& tile, const Stencils& stencils, Scratch& scratch);
   void (*max)(const PoolTile& tile, const Stencils& stencils, Scratch& scratch);
   void (*max_backward)(const PoolTile& tile, const Stencils& stencils, Scratch& scratch);
 };
 
-HALFULP_SIMD_TABLE(StencilKernels, stencil_kernels)
+HALFULP_SIMD_TABLE_FOR(kBestCommonTarget, DType::kFloat32, StencilKernels, stencil_kernels)
 
 }  // namespace halfulp::cpu
