@@ -46,6 +46,7 @@ BlockSums::BlockSums(const Plan& plan, const Job& job, const NormKernels& simd,
   if (plan.is_frozen && !has_gradient_) return;
 
   sums_.relative_error = (has_gradient_ ? 1 : 2) * relative_error_of_sums(rows);
+  sums_.has_linear_sums = plan.is_centered || (has_gradient_ && job.second.data != nullptr);
   if (plan.is_frozen) sums_.shift = const_cast<double*>(data_.mean);
   sums_.d.rounded = block.per_row();
   sums_.dd.rounded = block.per_row();
@@ -71,12 +72,12 @@ void BlockSums::add_up() {
   const auto dd = sums_into(sums_.dd.rounded, strands_.dd);
   if (!has_gradient_) {
     const auto kernel = [&](const cpu::reduce::Tile& tile) { simd_.sum(tile, sums_); };
-    sums_.is_exact = block_.pass(cpu::Direction::kUp, {kX}, {d, dd}, kernel);
+    sums_.is_exact = block_.pass(cpu::Direction::kUp, {kX}, {dd, d}, kernel);
     return;
   }
   block_.pass({kX, kDy, weight_operand()},
-              {d, dd, sums_into(sums_.h.rounded, strands_.h),
-               sums_into(sums_.hd.rounded, strands_.hd), sums_into(sums_.hh, strands_.hh)},
+              {dd, sums_into(sums_.hd.rounded, strands_.hd), sums_into(sums_.hh, strands_.hh), d,
+               sums_into(sums_.h.rounded, strands_.h)},
               [&](const cpu::reduce::Tile& tile) { simd_.sum_with_gradient(tile, sums_); });
 }
 

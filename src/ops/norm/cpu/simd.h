@@ -44,6 +44,8 @@ struct RowSums {
   // A rounded sum errs by at most this times the sum of its terms' sizes. A low part has up to
   // three terms for each element, and so errs by three times as much.
   double relative_error = 0;
+  // Without this, the first pass leaves d and h at zero. Only a mean or a bias needs them.
+  bool has_linear_sums = true;
   bool is_exact = false;  // Whether the first pass had to round nothing.
 };
 
@@ -130,7 +132,7 @@ struct Bounds {
 struct NormKernels {
   using Tile = cpu::reduce::Tile;
 
-  // The results of these two passes are d and dd, and then h, hd and hh.
+  // The results of these two passes are dd and d, or else dd, hd, hh, d and h.
   void (*sum)(const Tile& tile, const RowSums& sums);
   void (*sum_with_gradient)(const Tile& tile, const RowSums& sums);
   // The results are high, low and low_size for d and then dd, or else for h and then hd. Each size

@@ -42,15 +42,15 @@ class ShiftedGradient {
   Pair negated_shift_;
 };
 
-template <class F>
-void sum(const Tile& tile, const RowSums& sums) {
+template <class F, bool kHasLinearSums>
+void sum_of_x(const Tile& tile, const RowSums& sums) {
   const double* shifts = sums.shift;
   for (Strip strip(tile); strip.next();) {
     const Stream x = strip[kX];
     DoubleLanes d_sum = double_lanes(0);
     DoubleLanes dd_sum = d_sum;
     const auto add = [&](const DoubleLanes& d) HALFULP_INLINE {
-      d_sum += d;
+      if (kHasLinearSums) d_sum += d;
       dd_sum = multiply_add(d, d, dd_sum);
     };
     for (int64_t i = 0; i < strip.steps(); ++i) {
@@ -62,32 +62,44 @@ void sum(const Tile& tile, const RowSums& sums) {
     if (shifts == nullptr) {
       strip.take_end_of_row(x, [&](const FloatLanes& end) HALFULP_INLINE { add(to_doubles(end)); });
     }
-    strip.add(0, d_sum);
-    strip.add(1, dd_sum);
+    strip.add(0, dd_sum);
+    if (kHasLinearSums) strip.add(1, d_sum);
   }
 }
 
 template <class F>
-void sum_with_gradient(const Tile& tile, const RowSums& sums) {
+void sum(const Tile& tile, const RowSums& sums) {
+  (sums.has_linear_sums ? sum_of_x<F, true> : sum_of_x<F, false>)(tile, sums);
+}
+
+template <class F, int kSums>
+void sum_of_x_and_gradient(const Tile& tile, const RowSums& sums) {
   for (Strip strip(tile); strip.next();) {
     const Stream x = strip[kX];
-    in_two_sweeps<5>(strip, [&](const Sweep& sweep, std::array<Pair, 5>& totals) HALFULP_INLINE {
+    in_two_sweeps<kSums>(strip, [&](const Sweep& sweep, auto& totals) HALFULP_INLINE {
       const ShiftedGradient<F> gradient(strip, sweep, sums.gradient_shift);
       const Pair shift = sweep.per_row(sums.shift);
       const bool is_shifted = sums.shift != nullptr;
       for (int64_t i = 0; i < strip.steps(); ++i) {
         sweep.prefetch<F>(x, i);
         const Pair h = gradient[i];
-        totals[2] += h;
-        totals[4] = multiply_add(h, h, totals[4]);
         Pair d = sweep.at<F>(x, i);
         if (HWY_UNLIKELY(is_shifted)) d = d - shift;
-        totals[0] += d;
-        totals[1] = multiply_add(d, d, totals[1]);
-        totals[3] = multiply_add(h, d, totals[3]);
+        totals[0] = multiply_add(d, d, totals[0]);
+        totals[1] = multiply_add(h, d, totals[1]);
+        totals[2] = multiply_add(h, h, totals[2]);
+        if constexpr (kSums > 3) {
+          totals[3] += d;
+          totals[4] += h;
+        }
       }
     });
   }
+}
+
+template <class F>
+void sum_with_gradient(const Tile& tile, const RowSums& sums) {
+  (sums.has_linear_sums ? sum_of_x_and_gradient<F, 5> : sum_of_x_and_gradient<F, 3>)(tile, sums);
 }
 
 // x - shift as a head of 26 bits, so that a product of two heads is exact, and a rounded tail.
