@@ -150,7 +150,8 @@ def run_sample(info, sample):
 
 def bits_of(tensor):
     """Which NaN a result holds is no part of the promise."""
-    tensor = tensor.detach().to_dense()
+    # Without the copy, NumPy would read the memory of a zero gradient that has none.
+    tensor = tensor.detach().to_dense().clone()
     array = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64).numpy(force=True)
     return np.where(array != array, np.nan, array).tobytes()
 

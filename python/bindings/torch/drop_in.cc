@@ -8,6 +8,7 @@
 
 #include "torch/escapes.h"
 #include "torch/hooked.h"
+#include "torch/internals.h"
 
 namespace halfulp::bindings::pytorch {
 namespace {
@@ -44,6 +45,10 @@ template <Place kPlace>
 void hook(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
   Hooked& hooked = *hooked_ops.at(&handle.schema());
   if (!is_on(hooked)) return pass_on(hooked, kPlace, keys, stack);
+  // The tracer skips `convolution` and records the op inside it, which is then taken.
+  if (kPlace == kBackend && is_unseen_by_tracer()) {
+    return handle.redispatchBoxed(keys & kPastBackendSelect, stack);
+  }
   watch_new_ops();
   if (hooked.form == Form::kForeach) {
     return pass_on(hooked, needs_steps(hooked, *stack) ? kComposite : kPlace, keys, stack);

@@ -8,6 +8,7 @@
 #include <ATen/ops/mul_ops.h>
 #include <ATen/ops/sub_ops.h>
 #include <dlfcn.h>
+#include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -81,6 +82,14 @@ template <class Tensor>
 bool has_names([[maybe_unused]] const Tensor& tensor) {
   if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
   return false;
+}
+
+// Whether attention on tensors of three axes may run on the flash kernel.
+inline constexpr bool kFlashesThreeAxes = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14;
+
+// Whether `torch.jit.trace` is running, and has not recorded the present call.
+inline bool is_unseen_by_tracer() {
+  return tls_local_dispatch_key_set().included_.has(c10::DispatchKey::Tracer);
 }
 
 // It has no memory. PyTorch lets a few ops, such as `dot`, see it before it is given any.

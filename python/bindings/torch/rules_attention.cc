@@ -25,7 +25,8 @@ using enum Verdict;
 bool would_flash(const Tensors& arrays, const at::Tensor& mask, bool is_grouped) {
   const at::Tensor& query = arrays[0];
   const int64_t rank = query.dim();
-  if (!at::globalContext().userEnabledFlashSDP() || (rank != 3 && rank != 4)) return false;
+  const bool has_rank = rank == 4 || (rank == 3 && kFlashesThreeAxes);
+  if (!at::globalContext().userEnabledFlashSDP() || !has_rank) return false;
   if (mask.defined() && (mask.requires_grad() || (mask.dim() == 3 && rank == 4))) return false;
   return std::all_of(arrays.begin(), arrays.begin() + 3, [&](const at::Tensor& array) {
     if (array.dim() != rank || !are_known(array.sym_sizes())) return false;

@@ -85,7 +85,6 @@ def check_watchers(call: Call) -> str:
     """The drop-in's reason for passing on a call that a mode or a subclass watches, if any."""
     if torch.compiler.is_exporting():  # The program stays free of halfulp, so it runs anywhere.
         return "torch.export"
-    # The tracer skips `convolution` and records the op inside it, which is then taken.
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return "torch.jit.trace"
     # A subclass may have rules for PyTorch's own ops only.

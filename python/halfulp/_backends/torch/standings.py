@@ -89,7 +89,7 @@ ARITHMETIC = """
     _amp_foreach_non_finite_check_and_unscale _amp_update_scale _embedding_bag_backward
     _prelu_kernel _prelu_kernel_backward abs bincount ceil clamp clamp_max clamp_min cumprod
     div.Scalar div.Tensor div.out floor frac frexp hardshrink hardshrink_backward hardsigmoid
-    hardsigmoid_backward hardswish hardswish_backward hardtanh hardtanh_backward heaviside histc
+    hardsigmoid_backward hardswish hardtanh hardtanh_backward heaviside histc
     leaky_relu leaky_relu_backward mul nan_to_num native_dropout_backward nextafter reciprocal round
     sgn sign softshrink softshrink_backward threshold trunc
 """

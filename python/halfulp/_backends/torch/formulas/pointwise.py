@@ -155,6 +155,13 @@ def _extreme(results: Sequence[Tensor], /, *_: Any, **__: Any) -> bool:
     return True
 
 
+@mends("hardswish_backward")
+def _hardswish_gradient(results: Sequence[Tensor], _: Tensor, x: Tensor) -> bool:
+    """The vector code of PyTorch 2.9 drops a NaN, and its scalar code keeps it."""
+    results[0].masked_fill_(x.isnan(), math.nan)
+    return True
+
+
 _SUMS = torch.ops.aten.cumsum, torch.ops.aten.mean, torch.ops.aten.sum
 
 
