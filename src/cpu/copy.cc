@@ -20,8 +20,10 @@ namespace {
 using Axis = CopyLoop::Axis;
 
 constexpr int64_t kTileElements = 1 << 15;
-// From here on, the C library copies a row as fast as a vector kernel.
-constexpr int64_t kLongRowBytes = 1 << 12;
+// From these sizes on, the C library fills or copies a row as fast as a vector kernel. Between
+// them, its string instruction takes up to twice as long on AMD's Zen 4.
+constexpr int64_t kLongFillBytes = 1 << 12;
+constexpr int64_t kLongCopyBytes = 1 << 16;
 // Fewer elements than this are copied sooner than a shuffle is planned.
 constexpr int64_t kWorthPlanning = 256;
 
@@ -163,7 +165,8 @@ bool copy_rows(const CopyKernels& simd, CopyLoop& loop, std::byte* to, const std
                int width) {
   Axis row = loop[loop.rank() - 1];
   const bool suits = row.stride[1] == 1 ? width >= 2 : width == 2 && std::abs(row.stride[1]) <= 1;
-  if (!suits || (row.length * width >= kLongRowBytes && row.stride[1] >= 0)) return false;
+  const int64_t long_bytes = row.stride[1] == 0 ? kLongFillBytes : kLongCopyBytes;
+  if (!suits || (row.length * width >= long_bytes && row.stride[1] >= 0)) return false;
   loop.pop_back();
   const int halves = width / 2;
   row.length *= halves;

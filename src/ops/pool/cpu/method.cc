@@ -188,6 +188,12 @@ PoolMethod choose_method(const PoolCall& call, const PoolMachine& machine,
 
   if (call.is_max() && call.gather.backward) {
     if (can(kDisjoint)) return kDisjoint;
+    // The blocks of `scatter` hold whole windows, so large ones leave only short runs of channels.
+    const bool has_large_windows = call.plan().winner_count() >= 64;
+    if (has_large_windows && call.out->strides[1] == 1 && call.plan().has_windows_apart() &&
+        can(kSparse)) {
+      return kSparse;
+    }
     if (has_very_few_outputs(call.plan())) {
       if (call.plan().has_windows_apart() && can(kScatter)) return kScatter;
       if (can(kSparse)) return kSparse;
