@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <span>
 
 #include "core/dtype.h"
 #include "core/layout.h"
@@ -27,7 +29,9 @@ class BoxCopier {
         constant_(constant),
         width_(width),
         traffic_(traffic),
-        box_(tile.loop) {}
+        box_(tile.loop) {
+    list_ends();
+  }
 
   void run(const std::byte* x, std::byte* y) {
     // One fill is quicker than many short ones, even if most of it is then overwritten.
@@ -41,9 +45,58 @@ class BoxCopier {
 
  private:
   static constexpr int64_t kShortRow = 64;
+  static constexpr int64_t kMostEnds = 8;
+
+  // Lists the borders of a row, if they are so narrow that each element is best copied alone.
+  void list_ends() {
+    const PadAxis& axis = walk_.axes[box_.rank() - 1];
+    const CopyLoop::Axis& row = box_[box_.rank() - 1];
+    const int64_t count = axis.outputs - axis.length;
+    if (axis.mode == PadMode::kConstant || axis.before < 0 || axis.before > count ||
+        count > kMostEnds || axis.length < 2 || row.length != axis.outputs ||
+        row.stride != CopyLoop::Offsets{1, 1} || width_ < 2 || simd_ == nullptr) {
+      return;
+    }
+    for (; end_count_ < count; ++end_count_) {
+      const int64_t output = end_count_ + (end_count_ < axis.before ? 0 : axis.length);
+      ends_[end_count_] = {output, axis.stretch(output).first};
+    }
+  }
+
+  // Gives a few rows at a time their ends, while those rows are still in the nearest cache.
+  template <class T>
+  void copy_rows_with_ends(const T* x, T* y) const {
+    constexpr int64_t kHalves = std::max<int64_t>(sizeof(T) / 2, 1);
+    constexpr int64_t kRowsAtOnce = 16;
+    CopyLoop outer = box_;
+    outer.pop_back();
+    outer.merge();
+    const CopyLoop::Axis rows = outer.take(outer.row_axis(8));
+    const PadAxis& axis = walk_.axes[box_.rank() - 1];
+    const auto [to_step, from_step] = rows.stride;
+    outer.for_each([&](const CopyLoop::Offsets& at) {
+      for (int64_t first = 0; first < rows.length; first += kRowsAtOnce) {
+        const int64_t count = std::min(kRowsAtOnce, rows.length - first);
+        const T* from = x + at[1] + first * from_step;
+        T* to = y + at[0] + first * to_step;
+        simd_->copy_rows(
+            reinterpret_cast<const uint16_t*>(from), reinterpret_cast<uint16_t*>(to + axis.before),
+            {count, {to_step * kHalves, from_step * kHalves}}, {axis.length * kHalves, {1, 1}});
+        for (const auto [output, source] : std::span(ends_).first(end_count_)) {
+          for (int64_t i = 0; i < count; ++i)
+            to[output + i * to_step] = from[source + i * from_step];
+        }
+      }
+    });
+  }
 
   [[gnu::noinline]] void cut(int axis, const std::byte* from, std::byte* to) {
     if (axis == box_.rank()) return copy(box_, to, from, width_, traffic_);
+    if (axis == box_.rank() - 1 && end_count_ > 0) {
+      return with_width(width_, [&]<class T>(T) {
+        copy_rows_with_ends(reinterpret_cast<const T*>(from), reinterpret_cast<T*>(to));
+      });
+    }
     // The data go before the borders, as a long row brings in cache lines better than a column.
     const int64_t length = tile_.loop[axis].length;
     const int64_t data =
@@ -82,6 +135,9 @@ class BoxCopier {
   Traffic traffic_;
   CopyLoop box_;
   bool is_filled_ = false;
+  const CopyKernels* simd_ = copy_kernels(DType::kFloat16);
+  std::array<CopyLoop::Offsets, kMostEnds> ends_{};  // The place of each in y and in x.
+  int64_t end_count_ = 0;
 };
 
 // The part of x to prefetch for a tile of y. It is what the tile reads outside the borders, or the
