@@ -100,7 +100,7 @@ TEST(AttentionBalls, HoldTheWeightsAndTheirGradients) {
     BallChunk weights = dots;
     BallChunk gradients = products;
     const attention::PreciseRow row{scores.data(), kChunk, weights.array(), gradients.array()};
-    loops.precise_weights(row, {0, 0, 0}, 0.3, nullptr, 0, attention::powers_of_two());
+    loops.precise_weights(row, {0, 0, 0}, 0.3, nullptr, 0, cpu::powers_of_two());
     loops.center_gradients(row, {1.0 / 3, 0x1p-60, 0});
     loops.precise_gradients(row, {7.1, 0x1p-55, 0}, {0.7, 0x1p-58, 0});
     for (int64_t i = 0; i < kChunk; ++i) {

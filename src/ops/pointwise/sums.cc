@@ -13,6 +13,7 @@
 #include "core/loop.h"
 #include "cpu/parallel.h"
 #include "cpu/settle.h"
+#include "numeric/compensated_sum.h"
 #include "numeric/integer.h"
 #include "ops/pointwise/evaluator.h"
 #include "ops/pointwise/kernels.h"
@@ -157,26 +158,18 @@ uint64_t Terms::settle_with_mpfr(int64_t sum) const {
 class Estimate {
  public:
   void add(double term, double error) {
-    const TwoSum next(sum_, term);
-    sum_ = next.sum;
-    rests_ += next.rest;
-    error_ += error + 0x1p-38 * std::abs(next.rest);
-    if (std::abs(term) < 0x1p240) return;
-    error_ = kNoLimit;
+    const bool is_huge = !(std::abs(term) < 0x1p240);
+    sum_.add(term, is_huge ? kNoLimit : error);
     if (!std::isfinite(term)) non_finite_ += term;
   }
 
-  // Adding kPiece rests errs by at most 2^-39 of their sizes. A term whose exponential was held
-  // within kReach is above 2^240, or else is out by less than 2^-320.
+  // A term whose exponential was held within kReach is huge, or else is out by less than 2^-320.
   [[nodiscard]] Ball ball() const {
-    if (non_finite_ != 0) return non_finite_;
-    return Ball(sum_) + Ball::around(rests_, error_ * 1.01 + 0x1p-300);
+    return non_finite_ != 0 ? Ball(non_finite_) : sum_.value() + Ball::around(0, 0x1p-300);
   }
 
  private:
-  double sum_ = 0;
-  double rests_ = 0;
-  double error_ = 0;
+  CompensatedSum sum_;
   double non_finite_ = 0;  // The sum of the infinite and NaN terms.
 };
 

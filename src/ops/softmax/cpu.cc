@@ -1,7 +1,5 @@
 // Lays a problem out for the row engine, and chooses between the vector passes and plain code.
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -27,10 +25,6 @@ using reduce::Rows;
 constexpr int64_t kCost = 12;
 constexpr int64_t kFillCost = 2;
 constexpr int64_t kSquaredErrorCost = 4;
-
-double leading_bits(double x, int bits) {
-  return std::bit_cast<double>(std::bit_cast<uint64_t>(x) >> (53 - bits) << (53 - bits));
-}
 
 // Checks each class, and finds the divisor of a mean.
 void survey_targets(Job& job) {
@@ -197,20 +191,6 @@ void run(const Problem& problem) {
 }
 
 }  // namespace
-
-// Unlike the lock of a local static, pthread_once starts afresh after a fork.
-const PowersOfTwo& powers_of_two() {
-  static constinit PowersOfTwo powers{};
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    for (int j = 0; j < PowersOfTwo::kSize; ++j) {
-      const Ball power = exp(Ball::ln2() * (static_cast<double>(j) / PowersOfTwo::kSize));
-      powers.high[j] = leading_bits(power.nearest(), 26);
-      powers.low[j] = (power - powers.high[j]).nearest();
-    }
-  });
-  return powers;
-}
 
 void compute_scores(const Problem& problem) {
   // This puts the calling thread in the default floating-point mode.

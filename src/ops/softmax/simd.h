@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 
+#include "cpu/powers_of_two.h"
 #include "cpu/reduce/rows.h"
 #include "cpu/target.h"
 #include "numeric/ball.h"
@@ -11,17 +12,6 @@
 namespace halfulp::cpu {
 
 namespace scores {
-
-// 2^(j / kSize) = high[j] + low[j], to 2^-78. Each high part has at most 26 bits.
-struct PowersOfTwo {
-  static constexpr int kBits = 8;
-  static constexpr int kSize = 1 << kBits;
-
-  std::array<double, kSize> high;
-  std::array<double, kSize> low;
-};
-
-const PowersOfTwo& powers_of_two();
 
 // Data that defeats a tier mostly fills the array. So after two failures in a row, few blocks try.
 class Attempts {

@@ -38,7 +38,7 @@ struct PreciseExp {
   Doubles low;
 
   HWY_INLINE PreciseExp(Doubles x, Doubles top, const PowersOfTwo& powers) {
-    constexpr double kSize = PowersOfTwo::kSize;
+    constexpr double kSize = PowersOfTwo::kCount;
     constexpr double kShift = 0x1.8p52 + Float64::kBias * kSize;
     const Difference exact(x, top);
     const Choice counts =
@@ -55,9 +55,9 @@ struct PreciseExp {
     }
     const auto bits = hn::BitCast(kU64, shifted);
     const auto j = hn::BitCast(hn::ScalableTag<int64_t>(),
-                               hn::And(bits, hn::Set(kU64, PowersOfTwo::kSize - 1)));
-    const Doubles first = hn::GatherIndex(kF64, powers.high.data(), j);
-    const Doubles second = hn::GatherIndex(kF64, powers.low.data(), j);
+                               hn::And(bits, hn::Set(kU64, PowersOfTwo::kCount - 1)));
+    const Doubles first = hn::GatherIndex(kF64, powers.leading.data(), j);
+    const Doubles second = hn::GatherIndex(kF64, powers.after_leading.data(), j);
     const Doubles scale = hn::IfThenElseZero(
         counts, hn::BitCast(kF64, hn::ShiftLeft<52>(hn::ShiftRight<PowersOfTwo::kBits>(bits))));
     high = first * scale;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "cpu/powers_of_two.h"
 #include "cpu/product/kernels.h"
 #include "cpu/target.h"
 
@@ -130,17 +131,6 @@ struct ListedWeights {
   double left_out;  // The most that the others can add to a sum.
 };
 
-// 2^(j / kCount), to 2^-100.
-struct PowersOfTwo {
-  static constexpr int kBits = 8;
-  static constexpr int kCount = 1 << kBits;
-
-  std::array<double, kCount> high;
-  std::array<double, kCount> low;
-};
-
-const PowersOfTwo& powers_of_two();
-
 // The inner loops for one dtype. Packing, widening and the products of a few rows are the matrix
 // products' own.
 struct Loops {
@@ -183,7 +173,7 @@ struct Loops {
   void (*precise_dots)(const PreciseDots& job);
   // These two return the lanes of a sum: of the weights, and of weight * (dP - top).
   CellSums (*precise_weights)(const PreciseRow& row, PlainBall top_dot, double scale,
-                              const double* mask, double top_mask, const PowersOfTwo& powers);
+                              const double* mask, double top_mask, const cpu::PowersOfTwo& powers);
   CellSums (*center_gradients)(const PreciseRow& row, PlainBall top);
   // gradients = weights * (total * gradients - moment).
   void (*precise_gradients)(const PreciseRow& row, PlainBall total, PlainBall moment);

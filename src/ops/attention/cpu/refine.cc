@@ -7,8 +7,6 @@
 //   L^2 dS = w (L e - N), and divides last.
 // - Since dS sums to zero, the top key can be taken from every key in dq.
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -222,7 +220,7 @@ class BatchRefiner {
     scores_[top] = -kInfinity;
     const Ball total =
         sum_of(loops_.precise_weights(row, get(row.weights, top), plan_.scale, mask,
-                                      mask == nullptr ? 0 : mask[top], powers_of_two()),
+                                      mask == nullptr ? 0 : mask[top], cpu::powers_of_two()),
                lanes) +
         1;
     if (needs_gradients_) {
@@ -431,21 +429,6 @@ void refine_rows(const Task& task, const Loops& loops, std::span<const Row> rows
 }
 
 }  // namespace
-
-// Unlike the lock of a local static, pthread_once starts afresh after a fork.
-const PowersOfTwo& powers_of_two() {
-  static constinit PowersOfTwo powers{};
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    for (int j = 0; j < PowersOfTwo::kCount; ++j) {
-      const Ball power =
-          j == 0 ? 1 : exp(Ball::ln2() * (static_cast<double>(j) / PowersOfTwo::kCount));
-      powers.high[j] = power.nearest();
-      powers.low[j] = power.low();
-    }
-  });
-  return powers;
-}
 
 void refine_in_double_doubles(const Task& task, const Loops& loops, OpenCells& open) {
   std::vector<Row> rows = rows_reaching(task, open);

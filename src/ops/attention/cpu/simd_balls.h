@@ -129,8 +129,8 @@ HWY_INLINE Balls exp_of_balls(const Balls& x, const PowersOfTwo& powers) {
   constexpr hn::RebindToSigned<decltype(kF64)> kIndices;
   const auto index =
       hn::And(hn::BitCast(kIndices, shifted), hn::Set(kIndices, PowersOfTwo::kCount - 1));
-  const Doubles power = hn::GatherIndex(kF64, powers.high.data(), index);
-  const Doubles power_low = hn::GatherIndex(kF64, powers.low.data(), index);
+  const Doubles power = hn::GatherIndex(kF64, powers.nearest.data(), index);
+  const Doubles power_low = hn::GatherIndex(kF64, powers.after_nearest.data(), index);
   const Pair product = two_product(power, z.high);
   const Pair leading = fast_two_sum(power, product.high);
   const Pair result =

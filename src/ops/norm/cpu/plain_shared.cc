@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/loop.h"
+#include "numeric/compensated_sum.h"
 #include "ops/norm/cpu/block.h"
 #include "ops/norm/cpu/plain.h"
 
@@ -119,28 +120,6 @@ void for_each_in_column(const Job& job, const Loop<2>& part, const Share& share,
           read_element(job.dy.data, job.dy.dtype, dy_start + at[1]));
   });
 }
-
-// A sum that loses next to nothing, of terms that have errors.
-class CompensatedSum {
- public:
-  void add(double term, double error) {
-    const TwoSum sum(high_, term);
-    high_ = sum.sum;
-    low_ += sum.rest;
-    error_ += error + std::abs(low_) * 0x1p-53;
-  }
-
-  // The factor covers the roundings of up to 2^46 additions to the error, and the terms' own.
-  [[nodiscard]] Ball value() const {
-    return std::isfinite(high_ + error_) ? Ball::around(low_, error_ * 1.01) + high_
-                                         : Ball::unknown();
-  }
-
- private:
-  double high_ = 0;
-  double low_ = 0;
-  double error_ = 0;
-};
 
 // Tries the open gradients of weights in doubles again, which is ten times as quick as with Ball.
 // Each row now has refined sums and its own bound, so the errors shrink by about 8 bits.
