@@ -196,6 +196,18 @@ def test_ties_broken_by_tiny_terms_stay_in_the_vector_tiers(scale, dtype):
         assert slow["double_double"] == 0
 
 
+@each_half
+@pytest.mark.parametrize("steps", [3, 7, 49])
+def test_quotients_that_are_ties_or_next_to_one(steps, dtype):
+    # The results between the first two ends are half an ulp or a whole one apart.
+    ulp = float(np.spacing(np.array(1, dtype)))
+    for scale in (1, 2.0**-14, 2.0**-126):
+        ends = np.array([[1, 1 + steps * ulp], [steps * (1 + ulp), 2.0**-40]])
+        x = np.tile(scale * np.concatenate([ends, -ends]), (1, 10, 1)).astype(dtype)
+        for size in (steps + 1, 2 * steps + 1):
+            assert_exact("interpolate", x, size, mode="linear", align_corners=True)
+
+
 @needs_vectors
 def test_cancellation_reaches_the_last_tiers():
     x = np.array([[[[2.0**120, 1], [2.0**-120, -(2.0**120)]]]], BFLOAT16)

@@ -130,6 +130,14 @@ HWY_INLINE Doubles tightened(Doubles bound, Doubles opposite) {
   return hn::IfThenElse(hn::Gt(bound, hn::Neg(opposite)), hn::BitCast(kF64, odd), bound);
 }
 
+// Every tie of a half dtype is a float that ends in 12 zero bits. Any other float rounds to a half
+// as the numbers near it do, so a quotient that errs by a few ulps of a double is good enough
+// there.
+HWY_INLINE hn::Mask<hn::ScalableTag<float>> may_be_tie(Floats x) {
+  const auto is_short = hn::Eq(hn::ShiftLeft<20>(hn::BitCast(kU32, x)), hn::Zero(kU32));
+  return hn::AndNot(hn::Eq(x, hn::Zero(kF32)), hn::RebindMask(kF32, is_short));
+}
+
 // A tie times the divisor is a double. Any other double differs from that by over 2^-53 relatively,
 // so its quotient does not round onto the tie, and rounding twice is as good as rounding once.
 template <class F, bool kIsBounded>
@@ -141,6 +149,7 @@ int64_t round_sums(TileSums sums, int64_t count, double divisor, BitsOf<F>* resu
     if (divides) unrolled<4>([&](int v) HALFULP_INLINE { x[v] = hn::Div(x[v], divisors); });
     return to_floats_for<F>(x);
   };
+  const Doubles reciprocals = all(1 / divisor);
   int64_t listed = 0;
   cover_with_vectors(count, [&](int64_t i) HALFULP_INLINE {
     DoubleLanes lower;
@@ -153,6 +162,14 @@ int64_t round_sums(TileSums sums, int64_t count, double divisor, BitsOf<F>* resu
         upper[v] = tightened(upper[v], negated);
       }
     });
+    if constexpr (Half<F> && !kIsBounded) {
+      if (divides) {
+        const Widened near{to_floats(upper[0] * reciprocals, upper[1] * reciprocals),
+                           to_floats(upper[2] * reciprocals, upper[3] * reciprocals)};
+        if (HWY_LIKELY(hn::AllFalse(kF32, hn::Or(may_be_tie(near[0]), may_be_tie(near[1])))))
+          return void(store_rounded<F>(near, near, results + i));
+      }
+    }
     const Widened high = quotients(upper);
     if constexpr (kIsBounded) {
       uint64_t open = store_rounded<F>(quotients(lower), high, results + i);
