@@ -129,7 +129,7 @@ format: $(VENV)/.test
 
 sanitize: configure-sanitize
 	cmake --build $(SANITIZE)
-	$(CTEST) $(SANITIZE)
+	$(CTEST) $(SANITIZE) -j2
 
 fuzz: configure-sanitize
 	cmake --build $(SANITIZE) --target halfulp_fuzzer
@@ -174,7 +174,7 @@ test-arm: highway $(ARM)/mpfr
 	$(FOR_ARM) -B $(ARM) $(CXX_TESTS) -DGTest_ROOT=$(ARM)/gtest -DHWY_INCLUDE_DIR=$(HIGHWAY) \
 	  -DCMAKE_PREFIX_PATH=$(ARM)/mpfr
 	cmake --build $(ARM)
-	$(CTEST) $(ARM)
+	$(CTEST) $(ARM) -j2
 
 # The three for a GPU download nothing: they use $(PYTHON) and the packages that it has.
 test-cuda: build-cuda

@@ -52,12 +52,14 @@ def shell(tmp_path_factory):
     path = [it for it in os.environ["PATH"].split(":") if Path(it) != Path(sys.prefix, "bin")]
     return Shell(
         base,
-        {"CCACHE_DIR": str(manual.ROOT / "build" / "ccache")}
+        # pip's builds say g++ where CMake's say c++, and ccache takes those for two compilers.
+        {"CCACHE_DIR": str(manual.ROOT / "build" / "ccache"), "CXX": "g++"}
         | environment
         | {
             "PATH": ":".join(path),
             "TMPDIR": str(tmp_path_factory.mktemp("tmp")),
             "PIP_NO_CACHE_DIR": "1",
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count()),
             "SKBUILD_BUILD_DIR": "build/pip",
             "CCACHE_BASEDIR": str(base),
             "CCACHE_NOHASHDIR": "1",

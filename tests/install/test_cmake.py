@@ -67,7 +67,8 @@ def test_as_a_subdirectory(clone, tmp_path):
     project = PROJECT.code.replace(
         "find_package(halfulp REQUIRED)", "add_subdirectory(../halfulp it)"
     )
-    options = "-G Ninja -DCMAKE_BUILD_TYPE=Release $CMAKE_ARGS"
+    # Its objects have other paths, so ccache cannot help.
+    options = "-G Ninja -DCMAKE_BUILD_TYPE=Release $CMAKE_ARGS -DHALFULP_CPU_TARGETS=scalar"
     program = build(clone, tmp_path / "user", project, PROGRAM, options, "../halfulp/build/user")
     assert clone.run(program).splitlines() == PROGRAM.promised()
 
