@@ -44,13 +44,13 @@ INSTANTIATE_TEST_SUITE_P(, ForcedPoolMethod, testing::Range<int>(1, cpu::kPoolMe
 
 // The choice needs no data, so these calls have none.
 std::string_view chosen_for(PoolKind kind, bool backward, const Dims& shape,
-                            const PoolOptions& options) {
+                            const PoolOptions& options, DType dtype = DType::kBFloat16) {
   const PoolPlan plan = plan_pool(kind, shape, options);
-  const auto view = [&](const Dims& of, DType dtype) {
-    return plan.in_five_axes(View{nullptr, dtype, of, contiguous_strides(of)});
+  const auto view = [&](const Dims& of, DType type) {
+    return plan.in_five_axes(View{nullptr, type, of, contiguous_strides(of)});
   };
-  const View x = view(shape, DType::kBFloat16);
-  const View y = view(plan.y_shape, DType::kBFloat16);
+  const View x = view(shape, dtype);
+  const View y = view(plan.y_shape, dtype);
   const View winners = view(plan.y_shape, plan.winners_dtype());
   const ConstView in = backward ? y : x;
   const cpu::PoolCall call{{plan, kind, backward},
@@ -71,6 +71,7 @@ TEST(PoolMethods, EachIsChosenForItsOwnKindOfCall) {
   EXPECT_EQ(chosen_for(kMax, false, {1, 2, 4, 4}, windows(2, 2)), "small");
   EXPECT_EQ(chosen_for(kAverage, false, images, windows(2, 2)), "disjoint");
   EXPECT_EQ(chosen_for(kMax, false, images, windows(3, 2)), "stencils");
+  EXPECT_EQ(chosen_for(kAverage, false, images, windows(3, 2), DType::kFloat32), "stencils");
   EXPECT_EQ(chosen_for(kMax, false, images, windows(5, 1)), "columns");
   EXPECT_EQ(chosen_for(kAverage, false, images, windows(31, 1)), "sweeps");
   EXPECT_EQ(chosen_for(kAverage, false, {1, 64, 3000, 3000}, windows(1001, 1)), "sliding");

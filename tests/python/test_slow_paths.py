@@ -46,7 +46,8 @@ CALLS = {
         1,
     ),
     "a wide window": ("exact_sum", "adaptive_avg_pool1d", np.tile(CANCELLING, 4), 1),
-    "a sweep": ("exact_sum", "avg_pool1d", ONE_CANCELLING.astype(np.float32), 3),
+    "a float32 stencil": ("exact_sum", "avg_pool1d", ONE_CANCELLING.astype(np.float32), 3),
+    "a sweep": ("exact_sum", "avg_pool1d", ONE_CANCELLING.astype(np.float32), 75, 1),
     "a sweep in bands": ("banded_sum", "avg_pool1d", np.tile(CANCELLING, (32, 2)), 150, 1),
     "float32 in bands": ("banded_sum", "avg_pool1d", np.tile(WIDE_CANCELLING, (32, 1)), 3, 1),
     "float32 scattered": ("exact_sum", "grad.max_pool1d", WIDE_CANCELLING, WIDE_PEAK, 3, 1, 1),
@@ -95,6 +96,34 @@ def test_slow_path_is_reached(name):
     assert_exact(op, *args)
     for target in halfulp.cpu_targets()[:-1]:
         assert slow_results(op, *args, target=target)[path] > 0, target
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float32], ids=str)
+@pytest.mark.parametrize("kernel", [3, 4])
+def test_bands_keep_subnormals_weights_and_infinities(kernel, dtype):
+    rng = np.random.default_rng(kernel)
+    shape = (1, 9, 12, 40)
+    x = np.ldexp(rng.uniform(-2, 2, shape), rng.integers(-150, 127, shape)).astype(dtype)
+    x[:, :, 1::2] = -x[:, :, ::2]
+    x[0, 4, 5, :3] = np.inf, -np.inf, np.nan
+    args = {"kernel_size": (2, kernel), "stride": 1, "padding": 1, "data_format": "NHWC"}
+    dy = np.concatenate([x, x[:, :1]], 1)[:, :, : 15 - kernel]
+    for call in [("avg_pool2d", x), ("grad.avg_pool2d", dy, x)]:
+        assert_exact(*call, **args)
+        for target in halfulp.cpu_targets()[:-1]:
+            assert slow_results(*call, target=target, **args)["banded_sum"] > 0, target
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float32], ids=str)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_band_that_outgrows_a_double_is_not_taken_for_exact(sign, dtype):
+    # The large terms add up to 2^16 of the band's top, beside which a double loses the last term.
+    width, fraction = (32, 7) if dtype == BFLOAT16 else (16, 23)
+    large = [1.5 * 2.0**width] * 32000
+    terms = [BIG, *large, 2 + 2.0 ** (1 - fraction), *np.negative(large), -BIG]
+    dy = np.tile(sign * np.array(terms).astype(dtype)[:, None], 32)
+    dx = halfulp.grad.pad(dy, dy[:1], [0, 0, 0, len(terms) - 1], "edge")
+    assert_same_bits(dx, dy[32001:32002])
 
 
 def test_an_overflow_does_not_turn_an_infinity_into_nan():

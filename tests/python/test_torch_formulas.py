@@ -155,6 +155,13 @@ def test_results_that_must_be_whole_and_zeros():
         assert not torch.cat([zeros.maximum(-zeros), zeros.minimum(-zeros)]).signbit().any()
 
 
+def test_hardswish_keeps_a_nan_in_its_gradient():
+    x = torch.tensor([math.nan, -4, 0, 4] * 9, dtype=torch.bfloat16, requires_grad=True)
+    with enabled(reproducible=True):
+        F.hardswish(x).sum().backward()
+    assert x.grad.nan_to_num(9).tolist() == [9, 0, 0.5, 1] * 9
+
+
 def test_operands_are_not_rounded_to_the_dtype_of_the_result():
     x, odd = torch.tensor([4096, 1], dtype=torch.bfloat16), torch.tensor([2**25 + 3])
     half, huge = torch.empty(1, dtype=torch.float16), torch.tensor([2.0**200], dtype=torch.float64)
