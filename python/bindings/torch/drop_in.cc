@@ -45,7 +45,8 @@ template <Place kPlace>
 void hook(const c10::OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
   Hooked& hooked = *hooked_ops.at(&handle.schema());
   if (!is_on(hooked)) return pass_on(hooked, kPlace, keys, stack);
-  // The tracer skips `convolution` and records the op inside it, which is then taken.
+  // The tracer skips a few ops, such as `convolution`, and records the ones inside them. Taking the
+  // outer op would leave a gap in the trace, so only the inner ones are taken.
   if (kPlace == kBackend && is_unseen_by_tracer()) {
     return handle.redispatchBoxed(keys & kPastBackendSelect, stack);
   }

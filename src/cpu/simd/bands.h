@@ -15,7 +15,8 @@ HALFULP_BEGIN_SIMD
 // before its weight.
 template <class F, class Term>
 HWY_INLINE std::array<Doubles, 2> bound_in_bands(const Terms& terms, const Term& term) {
-  // The terms of one band span 39 bits, so their sum is exact up to this total weight.
+  // A band's terms span 32 + 7 bits in bfloat16, and 16 + 23 in float32. That leaves 14 of a
+  // double's 53 for their total weight.
   constexpr double kMostExactWeight = 1 << 14;
   constexpr int kExponents = Half<F> ? 32 : 16;
   constexpr int kBands = 256 / kExponents;
@@ -52,6 +53,7 @@ HWY_INLINE std::array<Doubles, 2> bound_in_bands(const Terms& terms, const Term&
       upper = upper + sums[band];
       negated_lower = negated_lower - sums[band];
     });
+    // Exact bands give both bounds in one pass. Otherwise the negatives need a pass of their own.
     if (sign < 0) return {bounds[0], upper};
     bounds = {upper, negated_lower};
     if (total_weight <= kMostExactWeight) break;

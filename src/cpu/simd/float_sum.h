@@ -116,7 +116,7 @@ HWY_NOINLINE void store_inexact(const Terms& terms, const Source& source, const 
 template <class Source>
 HWY_NOINLINE void sum_float_rows(const Terms& terms, const Source& source, const Rows& rows) {
   if (terms.count == 0) return clear_rows(rows);
-  // In these three cases, one operation on floats rounds once.
+  // In these three cases, one operation on floats rounds once. A divisor of 1 rules out weights.
   const auto map = [&](const auto& compute) HALFULP_INLINE {
     map_rows(rows, [=](const uint16_t* from) HALFULP_INLINE {
       const auto term = [&](int64_t j) HALFULP_INLINE { return source(terms, from, j); };

@@ -47,16 +47,17 @@ class BoxCopier {
   static constexpr int64_t kShortRow = 64;
   static constexpr int64_t kMostEnds = 8;
 
-  // Lists the borders of a row, if they are so narrow that each element is best copied alone.
+  // The ends of a row are the elements of its two borders. This lists them if they are so few that
+  // each is best copied alone, and if the row is too short to be streamed.
   void list_ends() {
     const PadAxis& axis = walk_.axes[box_.rank() - 1];
     const CopyLoop::Axis& row = box_[box_.rank() - 1];
     const int64_t count = axis.outputs - axis.length;
-    if (axis.mode == PadMode::kConstant || axis.before < 0 || axis.before > count ||
-        count > kMostEnds || axis.length < 2 || row.length != axis.outputs ||
-        row.stride != CopyLoop::Offsets{1, 1} || width_ < 2 || simd_ == nullptr) {
-      return;
-    }
+    const bool has_few_ends = axis.mode != PadMode::kConstant && axis.before >= 0 &&
+                              axis.before <= count && count <= kMostEnds;
+    const bool suits_kernel = simd_ != nullptr && width_ >= 2 && axis.length >= 2 &&
+                              row.length == axis.outputs && row.stride == CopyLoop::Offsets{1, 1};
+    if (!has_few_ends || !suits_kernel || axis.length * width_ >= kShortestStream) return;
     for (; end_count_ < count; ++end_count_) {
       const int64_t output = end_count_ + (end_count_ < axis.before ? 0 : axis.length);
       ends_[end_count_] = {output, axis.stretch(output).first};

@@ -44,7 +44,7 @@ struct RowSums {
   // A rounded sum errs by at most this times the sum of its terms' sizes. A low part has up to
   // three terms for each element, and so errs by three times as much.
   double relative_error = 0;
-  // Without this, the first pass leaves d and h at zero. Only a mean or a bias needs them.
+  // If false, the first pass leaves d and h at zero. Only a mean or a bias needs them.
   bool has_linear_sums = true;
   bool is_exact = false;  // Whether the first pass had to round nothing.
 };

@@ -144,7 +144,8 @@ bool stencils_beat_scatter(const PoolPlan& plan, const ConstView& dy, int64_t ve
 // The quickest of stencils, columns and sweeps, given enough planes and enough scratch.
 PoolMethod quickest_in_tiles(const PoolCall& call, int64_t lanes, const Workload& work) {
   if (!is_half(call.in.dtype)) {
-    // Stencils widen a float32 again for each result, but sweeps read an array in place in pieces.
+    // Stencils widen a float32 again for each result. They still win with more overlap if the
+    // channels are last, since the sweeps then read only a few channels of each position at a time.
     const double most_overlap = is_in_place(call.in, lanes) ? 5 : 3.2;
     return work.overlap() <= most_overlap && work.terms <= 64 ? kStencils : kSweeps;
   }

@@ -157,7 +157,7 @@ def _extreme(results: Sequence[Tensor], /, *_: Any, **__: Any) -> bool:
 
 @mends("hardswish_backward")
 def _hardswish_gradient(results: Sequence[Tensor], _: Tensor, x: Tensor) -> bool:
-    """The vector code of PyTorch 2.9 drops a NaN, and its scalar code keeps it."""
+    """In PyTorch 2.9, the vector code and the scalar code disagree about a NaN."""
     results[0].masked_fill_(x.isnan(), math.nan)
     return True
 

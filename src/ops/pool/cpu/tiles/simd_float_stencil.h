@@ -6,8 +6,8 @@
 #include "ops/pool/cpu/simd_keys.h"
 #include "ops/pool/cpu/tiles/simd_stencil.h"
 
-// The stencils of float32. Their tiles count in halves, so a winner is half as far from its
-// array's corner as the element that it belongs to.
+// The stencils of float32. Offsets count two halves for an element but one for its winner, so the
+// kernels halve an element's offset to find its winner.
 HALFULP_BEGIN_SIMD
 
 inline void sum_floats_by_stencil(const PoolTile& tile, const Stencils& stencils,
