@@ -74,7 +74,8 @@ class BoxCopier {
     outer.merge();
     const CopyLoop::Axis rows = outer.take(outer.row_axis(8));
     const PadAxis& axis = walk_.axes[box_.rank() - 1];
-    const auto [to_step, from_step] = rows.stride;
+    const int64_t to_step = rows.stride[0];
+    const int64_t from_step = rows.stride[1];
     outer.for_each([&](const CopyLoop::Offsets& at) {
       for (int64_t first = 0; first < rows.length; first += kRowsAtOnce) {
         const int64_t count = std::min(kRowsAtOnce, rows.length - first);
