@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 from halfulp.torch import counts, enabled
 
@@ -275,6 +276,38 @@ def test_a_row_does_not_depend_on_its_company(dtype):
             assert torch.equal(torch.cat(alone), call(x, lengths))
 
 
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize("padding", [0, 1, 400])
+def test_the_first_of_equal_elements_comes_first(padding, largest):
+    x = (noise(20, 40).detach() * 3).round().bfloat16()
+    x[0, 3:9:2] = math.nan
+    order = x.argsort(dim=1, descending=largest, stable=True)
+    padded = F.pad(x, (0, padding), value=-math.inf if largest else math.inf)
+    with enabled(reproducible=True):
+        assert torch.equal(padded.argsort(1, largest)[:, :37], order[:, :37])
+        assert torch.equal(padded.T.topk(4, 0, largest, sorted=False).indices.T, order[:, :4])
+        if not largest:
+            assert torch.equal(padded.kthvalue(4).indices, order[:, 3])
+
+
+def test_a_quotient_by_a_number_is_truncated_before_it_is_rounded():
+    x = torch.tensor([334, -334], dtype=torch.bfloat16)
+    with enabled(reproducible=True):
+        assert x.div(5, rounding_mode="trunc").tolist() == [66, -66]
+
+
+def test_a_gradient_inside_a_checkpoint():
+    def forces(x):
+        return torch.autograd.grad(torch.cdist(x, x + 1, 1).sum(), x)[0] * x
+
+    def recomputed(x):
+        return checkpoint(forces, x, use_reentrant=False)
+
+    x = noise(4, 3)
+    ours = with_gradients(recomputed, [x], forward=True, backward=True)
+    assert_near(ours, with_gradients(forces, [x]))
+
+
 def test_random_numbers_follow_their_distributions():
     count, generator = 40_000, torch.Generator().manual_seed(0)
     x, spread = torch.empty(count), 4 / math.sqrt(count)
@@ -314,6 +347,44 @@ def test_recurrent_layers(layer):
     axis = 0 if model.batch_first else 1
     with enabled(reproducible=True):
         assert torch.equal(model(x.narrow(axis, 2, 1))[0], model(x)[0].narrow(axis, 2, 1))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_packed_sequence_does_not_depend_on_its_company(autocast):
+    model, x = nn.LSTM(5, 4, 2, bidirectional=True), noise(6, 2, 5)
+
+    with enabled(reproducible=True), torch.autocast("cpu", enabled=autocast):
+        for lengths in [6], [6, 6], [6, 3]:
+            y, state = model(nn.utils.rnn.pack_padded_sequence(x[:, : len(lengths)], lengths))
+            for i, got in enumerate(nn.utils.rnn.unpack_sequence(y)):
+                alone, own_state = model(x[: lengths[i], i])
+                assert torch.equal(got, alone)
+                assert all(map(torch.equal, [it[:, i] for it in state], own_state))
+
+
+@pytest.mark.parametrize("proj_size", [0, 3])
+def test_the_gradient_of_a_packed_sequence(proj_size):
+    model = nn.LSTM(5, 4, 2, bidirectional=True, proj_size=proj_size)
+
+    def function(x):
+        packed = nn.utils.rnn.pack_padded_sequence(x, [2, 6, 4], enforce_sorted=False)
+        y, state = copy.deepcopy(model).to(x.dtype)(packed)
+        return torch.cat([it.flatten() for it in (y.data, *state)])
+
+    args = [noise(6, 3, 5)]
+    ours = with_gradients(function, args, forward=True, backward=True)
+    assert_near(ours, with_gradients(function, converted(args, torch.float64)))
+
+
+@pytest.mark.parametrize("equation", ["bij,bjd->bid", "aij, bjd", "...ij,...jd -> ...di"])
+def test_padding_a_summed_axis_of_length_1_under_autocast(equation):
+    a, b = noise(2, 4, 1), noise(2, 1, 6, seed=1)
+    padded = F.pad(a, (0, 2)), F.pad(b, (0, 0, 0, 2))
+    with enabled(reproducible=True), torch.autocast("cpu"):
+        y = torch.einsum(equation, a, b)
+        assert y.dtype == torch.bfloat16
+        assert torch.equal(y, torch.einsum(equation, *padded))
+        assert torch.einsum("bij,bjd->bijd", a, b).dtype == torch.float32
 
 
 @pytest.mark.parametrize("proj_size", [0, 3])

@@ -9,22 +9,25 @@ bool is_foreach(const Replacement& replacement) {
   return replacement.name.starts_with("_foreach_");
 }
 
+bool is_list(const c10::Argument& argument) {
+  return *argument.type() == *c10::ListType::ofTensors();
+}
+
 Hooked* describe(const Replacement& replacement, const c10::OperatorHandle& handle) {
   auto* hooked = new Hooked{replacement, handle};
   const std::vector<c10::Argument>& arguments = handle.schema().arguments();
   hooked->argument_count = arguments.size();
-  const bool takes_lists = *arguments[0].type() == *c10::ListType::ofTensors();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const bool is_tensor = c10::TensorType::get()->isSubtypeOf(*arguments[i].type());
-    if ((is_tensor || (i == 0 && takes_lists)) &&
-        hooked->arrays.size() < replacement.op->array_count) {
+    const bool is_first_list = hooked->arrays.empty() && is_list(arguments[i]);
+    if ((is_tensor || is_first_list) && hooked->arrays.size() < replacement.op->array_count) {
       hooked->arrays.push_back(i);
     }
     hooked->out_count += arguments[i].is_out() ? 1 : 0;
   }
   if (is_foreach(replacement)) {
     hooked->form = Form::kForeach;
-  } else if (takes_lists) {
+  } else if (is_list(arguments[0])) {
     hooked->form = Form::kLists;
   } else if (hooked->out_count > 0) {
     hooked->form = Form::kOut;

@@ -1,7 +1,11 @@
 // The drop-in's rules for matrix products.
 
+#include <ATen/ops/einsum.h>
 #include <ATen/ops/gelu.h>
 
+#include <cctype>
+
+#include "torch/internals.h"
 #include "torch/rules.h"
 
 namespace halfulp::bindings::pytorch {
@@ -170,6 +174,48 @@ Verdict vecdot(Given given, Invocation& call, Tensors& results) {
   return kTaken;
 }
 
+// Whether an equation of two operands sums over some labels, all of which both operands have.
+bool is_contraction(std::string_view equation) {
+  const size_t comma = equation.find(',');
+  const size_t arrow = equation.find("->");
+  const std::string_view left = equation.substr(0, comma);
+  const std::string_view right = equation.substr(comma + 1, arrow - comma - 1);
+  bool sums = false;
+  for (const char label : equation.substr(0, arrow)) {
+    if (std::isalpha(static_cast<unsigned char>(label)) == 0) continue;
+    const bool is_summed = arrow == std::string_view::npos
+                               ? std::ranges::count(equation, label) > 1
+                               : equation.find(label, arrow) == std::string_view::npos;
+    if (!is_summed) continue;
+    if (std::ranges::count(left, label) == 0 || std::ranges::count(right, label) == 0) return false;
+    sums = true;
+  }
+  return sums;
+}
+
+// Autocast reaches `einsum` only through `bmm`, which PyTorch skips if the summed axes have length
+// 1. So padding such an axis would change the dtype of the result.
+bool needs_no_cast(Given given, bool /*is_in_place*/) {
+  const c10::ArrayRef<c10::IValue> operands = given[1].toListRef();
+  if (!at::autocast::is_autocast_enabled(at::kCPU) || operands.size() != 2) return true;
+  const auto may_be_cast = [](const c10::IValue& value) {
+    const at::Tensor& x = value.toTensor();
+    return x.is_cpu() && x.is_floating_point() && x.scalar_type() != at::kDouble;
+  };
+  const auto is_cast = [](const c10::IValue& value) {
+    return value.toTensor().scalar_type() == at::autocast::get_autocast_dtype(at::kCPU);
+  };
+  return !std::ranges::all_of(operands, may_be_cast) || std::ranges::all_of(operands, is_cast) ||
+         !is_contraction(given[0].toStringRef());
+}
+
+Verdict cast_contraction(Given given, Invocation& /*call*/, Tensors& results) {
+  std::vector<at::Tensor> operands = given[1].toTensorVector();
+  for (at::Tensor& x : operands) x = x.to(at::autocast::get_autocast_dtype(at::kCPU));
+  results.push_back(at::einsum(given[0].toStringRef(), operands));
+  return kTaken;
+}
+
 }  // namespace
 
 Rules matmul_rules() {
@@ -179,7 +225,9 @@ Rules matmul_rules() {
           {"summed_products", summed_products},
           {"activated_product", activated_product},
           {"tensordot", tensordot},
-          {"vecdot", vecdot}};
+          {"vecdot", vecdot},
+          {"needs_no_cast", needs_no_cast},
+          {"cast_contraction", cast_contraction}};
 }
 
 }  // namespace halfulp::bindings::pytorch

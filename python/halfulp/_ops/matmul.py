@@ -122,6 +122,7 @@ MATMUL: Op = declare_product(
         Aten("vdot", "product", (1, 1)),
         Aten("tensordot", "tensordot"),
         Aten("linalg_vecdot", "vecdot"),
+        Aten("einsum", "cast_contraction", screen="needs_no_cast"),
     ],
 )
 LINEAR = declare_product(
@@ -134,7 +135,7 @@ LINEAR = declare_product(
     ],
     tangent=_linear_tangent,
     batch=_batch_linear,
-    replaces=[Aten("linear", "linear"), Aten("lstm.input", "lstm")],
+    replaces=[Aten("linear", "linear"), Aten("lstm.input", "lstm"), Aten("lstm.data", "lstm")],
 )
 ADDMM: Op = declare_product(
     "addmm(Tensor x, Tensor a, Tensor b, float beta, float alpha)",

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -70,6 +70,13 @@ def hide_from_dynamo(function: _Function) -> _Function:
 def without_torch_functions() -> AbstractContextManager[Any]:
     """Hides calls from subclasses and modes, which have seen the op that these calls make up."""
     return cast(AbstractContextManager[Any], torch._C.DisableTorchFunction())
+
+
+def without_saved_tensors_hooks() -> AbstractContextManager[Any]:
+    """Hides what autograd saves from the caller's hooks, such as those of a checkpoint."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
+        return nullcontext()  # `torch.func.grad` would refuse any hooks.
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda it: it)
 
 
 def decomposition_of(name: str) -> Callable[..., Any] | None:

@@ -97,9 +97,8 @@ ARITHMETIC = """
 # They pick elements, and break ties by position.
 SELECTIONS = """
     _cummax_helper _cummin_helper _unique _unique2 adaptive_max_pool2d adaptive_max_pool3d argmax
-    argmin cummax cummin kthvalue max.dim max.dim_max max_pool2d_with_indices
-    max_pool3d_with_indices median min.dim min.dim_min mode nanmedian sort topk unique_consecutive
-    unique_dim unique_dim_consecutive
+    argmin cummax cummin max.dim max.dim_max max_pool2d_with_indices max_pool3d_with_indices median
+    min.dim min.dim_min mode nanmedian unique_consecutive unique_dim unique_dim_consecutive
 """
 
 # They take their numbers from the generator one by one.

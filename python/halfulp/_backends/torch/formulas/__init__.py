@@ -5,7 +5,17 @@ everywhere, although it may round more than once. It runs below autograd, after 
 has checked the call and laid out the results, and writes its values over those.
 """
 
-from . import borrowed, ctc, draws, gradients, indexed, pointwise, reductions, resizing  # noqa: F401
+from . import (  # noqa: F401
+    borrowed,
+    ctc,
+    draws,
+    gradients,
+    indexed,
+    pointwise,
+    reductions,
+    resizing,
+    ties,
+)
 from .complex_numbers import COMPLEX_FORMULAS
 from .registry import FORMULAS
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .registry import FORMULAS, formula, mends, store
+from .registry import FORMULAS, formula, mends, store, widened
 
 
 def _pointwise(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -142,6 +142,11 @@ def _div(results: Sequence[Tensor], a: Any, b: Any, *, rounding_mode: str | None
         return _in_float64(torch.floor_divide, results, a, b)
     if rounding_mode and not torch.result_type(a, b).is_floating_point:
         return True
+    # As in PyTorch, a quotient by a single number is not rounded to a half before it is truncated.
+    if rounding_mode and not (isinstance(b, Tensor) and b.dim() > 0):
+        dtype = torch.result_type(a, b)
+        a = widened(torch.as_tensor(a, dtype=dtype))
+        b = torch.as_tensor(b, dtype=a.dtype)
     quotient = torch.div(a, b)
     return store(results, quotient.trunc() if rounding_mode else quotient)
 

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ..internals import without_saved_tensors_hooks
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # By names like those in standings.py. Each gets PyTorch's results and then the op's arguments,
@@ -62,7 +64,7 @@ def formula(*names: str, widens: bool = True) -> Callable[[_Function], _Function
 
 def differentiate(function: Callable[..., Tensor], dy: Tensor, *xs: Tensor) -> tuple[Tensor, ...]:
     """The gradients of `function(*xs)`. Leaving inference mode is what brings autograd back."""
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), without_saved_tensors_hooks():
         with torch.no_grad():
             leaves = [x.clone().requires_grad_() for x in xs]
         return torch.autograd.grad(function(*leaves), leaves, dy, materialize_grads=True)
