@@ -350,3 +350,19 @@ def test_the_files(tmp_path):
     assert r"&lt;b&gt;\x1b[2J" in (tmp_path / "a.html").read_text()
     with pytest.raises(ValueError, match=r"must end in .json or .html; got '.*a.txt'"):
         report.save(tmp_path / "a.txt")
+
+
+def test_a_model_that_runs_by_another_method_keeps_its_paths():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.neck = nn.Sequential(nn.Linear(4, 4)), nn.Linear(4, 4)
+            self.head = nn.Linear(4, 4)
+
+        def training_step(self, x):
+            return self.head(self.neck(self.body(x)))
+
+    model = Model().bfloat16()
+    with watch() as report:
+        model.training_step(normal(2, 4))
+    assert {it.module for it in report.findings if it.op == "addmm"} == {"body.0", "neck", "head"}

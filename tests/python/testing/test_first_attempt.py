@@ -394,3 +394,75 @@ def test_a_reference_in_pytorch_allows_what_its_own_steps_lose_in_float32():
 def test_cuda_without_a_gpu():
     with pytest.raises(ValueError, match=r"finds no GPU.*device='cpu'"):
         check("softmax", softmax, **OPTIONS, device="cuda")
+
+
+def gelu(x):
+    wide = x.float()
+    return (0.5 * wide * (1 + torch.erf(wide * 0.5**0.5))).to(x.dtype)
+
+
+def silu(x):
+    wide = x.float()
+    return (wide * wide.sigmoid()).to(x.dtype)
+
+
+@pytest.mark.parametrize("fn", [gelu, silu])
+def test_autograd_may_multiply_dy_into_each_term_of_a_gated_function(fn):
+    x, dy = np.array([[0, -1.2734375, -2], [-np.inf, 2.79e38, np.inf]], "bfloat16")
+    options = OPTIONS | {"grad": True}
+    assert_correct(fn.__name__, fn, **options, cases=[Case([x], grad_out=dy)])
+
+
+def plain_loss(logits, labels):
+    rows, _ = logits.shape
+    wide = logits.float()
+    return (wide.logsumexp(-1) - wide[torch.arange(rows), labels]).mean().to(logits.dtype)
+
+
+def image_group_norm(x, num_groups, weight, bias, eps):
+    _, _, _, _ = x.shape
+    wide = (it.double() for it in (weight, bias))
+    return functional.group_norm(x.double().contiguous(), num_groups, *wide, eps).to(x.dtype)
+
+
+def var_of_one_axis(x, dim):
+    wide = x.double()
+    squares = (wide - wide.mean(dim, keepdim=True)).square()
+    return (squares.sum(dim) / (x.shape[dim] - 1)).to(x.dtype)
+
+
+def llama_norm(x, weight, eps):
+    wide = x.float()
+    return weight * (wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt()).to(x.dtype)
+
+
+def boolean_attention(q, k, v, mask=None):
+    wide = (it.double() for it in (q, k, v))
+    return functional.scaled_dot_product_attention(*wide, mask if mask is None else ~~mask).to(q)
+
+
+@pytest.mark.parametrize(
+    ("op", "fn", "note"),
+    [
+        ("cross_entropy", plain_loss, "No row is ignored"),
+        ("group_norm", image_group_norm, "ran in a form that it takes"),
+        ("var", var_of_one_axis, "ran in a form that it takes"),
+        ("rms_norm", llama_norm, "made the result float32"),
+        (ATTENTION, boolean_attention, "bfloat16 and bfloat16"),
+    ],
+)
+def test_a_textbook_kernel_passes_with_a_note(op, fn, note):
+    report = assert_correct(op, fn, **OPTIONS | {"level": "mixed"})
+    assert note in " ".join(report.notes)
+
+
+def test_faults_that_only_a_very_long_row_shows():
+    def first_blocks_maximum(x):
+        exp = (x.float() - x[..., :1024].amax(-1, keepdim=True)).exp()
+        return (exp / exp.sum(-1, keepdim=True)).to(x.dtype)
+
+    def first_blocks_sum(x):
+        return x[..., :4096].float().sum(-1).to(x.dtype)
+
+    assert not check("softmax", first_blocks_maximum, **OPTIONS).passed
+    assert not check("sum", first_blocks_sum, **OPTIONS, only={"axis": [-1]}).passed

@@ -119,6 +119,8 @@ class Adapted:
             values = [f"no {name}" for name in arrays]
             values += [f"{name}={value!r}" for name, value in self.assumed.items()]
             notes.append(f"Since {self.label} takes no others, every case has {listed(values)}.")
+        if "ignore_index" in self.assumed:
+            notes.append("No row is ignored. For such rows, pass only={'ignore_index': [-100]}.")
         guesses = [
             f"{it.name} as {self.meanings[it.name]}"
             for it in self.parameters
@@ -150,6 +152,8 @@ class Adapted:
         for name, value in op.implied_args(case.inputs[0], {}).items():
             if name in self.lacking and not same_argument(case.args[name], value):
                 return None
+        if "ignore_index" in self.assumed and "ignored rows" in op.traits(case):
+            return None
         given = op.name_inputs(case.inputs, case.args)
         # A gradient function may leave out the arrays that it does not read.
         arrays = {k: x for k, x in given.items() if self.is_gradient or k not in self.lacking}

@@ -23,6 +23,7 @@ from .._oracle.formats import FORMATS, Array
 from .._reshape import taken, validated
 from .._survey import Survey
 from .._text import describe_error, listed
+from .._trial import Trial
 
 # A reshaped case has at most this many elements, so that the oracle stays quick.
 _MOST_ELEMENTS = 1 << 17
@@ -35,12 +36,15 @@ class _Change:
     """A change of form. Each also gives the floating arrays one dtype.
 
     Attributes:
-        has_plain_numbers: whether each argument that is a list becomes its first number.
+        has_plain_numbers: whether each argument that is a list becomes its first number, and
+            an `axis` of None the last axis.
         rank: the number of axes of the first array, and of those that had as many.
         multiples: the lengths of each array's last axis, and of the one before, go up to these.
         has_powers_of_two: whether those lengths go on up to powers of two.
         has_equal_rows: whether the axes before the last get one length.
         has_one_rank: whether all the arrays get `rank`. A vector after the first becomes a column.
+        keeps_channels: whether the axes that come or go are those after the second. A loss's
+            classes then follow its scores.
         fixed: the arguments that stay as they are.
     """
 
@@ -50,6 +54,7 @@ class _Change:
     has_powers_of_two: bool = False
     has_equal_rows: bool = False
     has_one_rank: bool = False
+    keeps_channels: bool = False
     fixed: Collection[str] = field(default=(), kw_only=True)
 
     def __call__(self, op: Op, case: Case) -> Case | None:
@@ -62,10 +67,18 @@ class _Change:
         first = case.inputs[0]
         inputs = [cast(x, first.dtype) if x.dtype.name in FORMATS else x for x in case.inputs]
         for i, x in enumerate(inputs if self.rank else ()):
-            if self.has_one_rank or x.ndim == first.ndim:
+            if self.keeps_channels:
+                is_classes = x.dtype.kind == "i" and x.ndim == first.ndim - 1
+                if is_classes or not i or x.shape == first.shape != first.shape[:1]:
+                    batched = x if first.ndim > 1 else x[None]
+                    inputs[i] = _with_rank(batched.T, (self.rank or 0) - is_classes).T
+            elif self.has_one_rank or x.ndim == first.ndim:
                 is_column = self.has_one_rank and i and x.ndim == 1
                 inputs[i] = _with_rank(x[:, None] if is_column else x, self.rank or 0)
         args = dict(case.args)
+        is_of_all = (op.parameters() | args).get("axis", 0) is None
+        if self.has_plain_numbers and is_of_all and "axis" not in self.fixed:
+            args["axis"] = -1
         for name, value in args.items():
             if (
                 self.has_plain_numbers
@@ -107,6 +120,7 @@ def _changes(fixed: Collection[str]) -> Iterator[_Change]:
         yield change
         if rank:
             yield replace(change, has_one_rank=True)
+            yield replace(change, keeps_channels=True)
 
 
 def _with_rank(x: Array, rank: int) -> Array:
@@ -115,6 +129,19 @@ def _with_rank(x: Array, rank: int) -> Array:
 
 def _form(case: Case) -> str:
     return repr(([(x.shape, x.dtype.name) for x in case.inputs], case.args))
+
+
+def _kinds(case: Case) -> tuple[str, ...]:
+    """Whether each array is floating, integer or boolean."""
+    return tuple("floating" if x.dtype.name in FORMATS else x.dtype.kind for x in case.inputs)
+
+
+def _has_foreign_array(case: Case, accepted: Collection[Sequence[str]]) -> bool:
+    """Whether the kernel takes one of the case's arrays, but never in that kind."""
+    for i, kind in enumerate(_kinds(case)):
+        if (known := {it[i] for it in accepted if i < len(it)}) and kind not in known:
+            return True
+    return False
 
 
 def _with_ones(case: Case) -> Case:
@@ -155,17 +182,31 @@ class Limits:
         # An adapter declines some cases that no reshaping can help, and a search would be slow.
         if 4 * sum(it is None for it in errors.values()) >= len(errors):
             errors = {k: it for k, it in errors.items() if not isinstance(it, NotImplementedError)}
-        cures = {form: self._cure(examples[form], it) for form, it in errors.items() if it}
+        # A kernel may take only boolean masks, or only classes as targets.
+        accepted = {_kinds(examples[form]) for form, it in errors.items() if it is None}
+        foreign = {
+            form
+            for form, it in errors.items()
+            if (_may_be_refusal(it) or isinstance(it, IndexError))
+            and _has_foreign_array(examples[form], accepted)
+        }
+        cures = {
+            form: self._cure(examples[form], it)
+            for form, it in errors.items()
+            if it and form not in foreign
+        }
 
         fitted = []
         for case, kind in samples:
             form = _form(case)
             error, cure = errors.get(form), cures.get(form)
-            if error is None or not (cure or self._is_left_out(case, error)):
+            if error is None or not (cure or form in foreign or self._is_left_out(case, error)):
                 fitted.append(Sample(case, kind))
                 continue
             self.refused += 1
             refusal = f"The kernel refused shapes like {_shapes(case)}"
+            if form in foreign:
+                refusal += f" in {listed([x.dtype.name for x in case.inputs])}"
             refusal += f" with {dict(case.args)}" * bool(case.args)
             refusal += f" ({describe_error(error)})"
             if changed := cure and cure(self.kernel.op, case):
@@ -191,6 +232,9 @@ class Limits:
                     f"The kernel refused arrays that are not contiguous ({describe_error(error)})."
                 )
                 self.notes.setdefault("layout", text)
+            elif _is_promoted(trial):
+                text = "Cases whose float32 weights made the result float32 were left out."
+                self.notes.setdefault("promotion", text)
             else:
                 trials.append(trial)
         not_offered = found.not_offered + self.refused + len(found.trials) - len(trials)
@@ -243,6 +287,14 @@ class Limits:
                     return change
         self._vain_searches += 1
         return None
+
+
+def _is_promoted(trial: Trial) -> bool:
+    """`weight * x.to(dtype)`, as in Llama's norm, has the dtype of a float32 weight."""
+    is_of_dtype = trial.breach is not None and trial.breach.cause == "wrong dtype"
+    has_wide_weight = any(x.dtype == np.float32 for x in trial.case.inputs[1:])
+    is_result = trial.case.grad_out is None
+    return is_of_dtype and has_wide_weight and is_result and trial.got.dtype == np.float32
 
 
 def _may_be_refusal(error: Any) -> bool:

@@ -9,7 +9,7 @@ from gmpy2 import exp, mpq
 from .._expectation import FEW_FLOAT32_ULPS, FLOAT32_MAX, FLOAT32_TINY
 from .._oracle.formats import Array
 from .._oracle.pointwise import exact_product, held, with_spare_bits
-from .pointwise import Formula, Pointwise
+from .pointwise import Formula, Pointwise, Rule
 
 _FLOAT32_EXP_END = np.log(FLOAT32_MAX)
 
@@ -79,6 +79,13 @@ def _error_of_gate(x: Array, y: Array, **_: Any) -> Array:
 def _error_of_gated_slope(x: Array, y: Array) -> Any:
     """A kernel may use 1 - s for a sigmoid s, and then its error follows x s."""
     return 2 * _error_of_gate(x, y) + FEW_FLOAT32_ULPS * (1 + np.abs(x)) / (1 + np.exp(-x))
+
+
+def _gated(slope: Any, error: Rule, overflows: Rule = Formula.fp32_overflows) -> Formula:
+    """The derivative of x times a gate. Autograd forms dy x, and dy times a gate of up to 2."""
+    return Formula(
+        slope, error, overflows, lambda x, y, **_: np.maximum(np.abs(x), 2), has_two_terms=True
+    )
 
 
 def _absolute_error(x: Array, y: Array, **_: Any) -> Array:
@@ -177,7 +184,7 @@ POINTWISE = [
             lambda x, y, **_: FEW_FLOAT32_ULPS * np.abs(x) + FLOAT32_TINY,
             lambda x, y, **_: 2 * np.abs(x) > FLOAT32_MAX,
         ),
-        derivative=Formula(
+        derivative=_gated(
             _gelu_slope,
             lambda x, y, **_: FEW_FLOAT32_ULPS * (1 + np.minimum(np.abs(x), 10)),
             lambda x, y, **_: np.abs(x) ** 3 > FLOAT32_MAX,
@@ -191,7 +198,7 @@ POINTWISE = [
     Pointwise(
         "silu",
         value=Formula(lambda x: x * _sigmoid(x), _error_of_gate),
-        derivative=Formula(_silu_slope, _error_of_gated_slope),
+        derivative=_gated(_silu_slope, _error_of_gated_slope),
         torch="nn.functional.silu",
         paddle="nn.functional.silu",
         jax="nn.silu",
@@ -200,7 +207,7 @@ POINTWISE = [
     Pointwise(
         "mish",
         value=Formula(lambda x: x * gmpy2.tanh(gmpy2.log1p(exp(held(x)))), _error_of_gate),
-        derivative=Formula(_mish_slope, _error_of_gated_slope),
+        derivative=_gated(_mish_slope, _error_of_gated_slope),
         torch="nn.functional.mish",
         paddle="nn.functional.mish",
         jax="nn.mish",

@@ -42,6 +42,8 @@ class Formula:
         fp32_error: the absolute error that level "fp32" allows before the last rounding.
         fp32_overflows: where a float32 kernel may overflow, so that an infinity or NaN is excused.
         fp32_peak: for a derivative, the most by which a kernel may multiply dy on the way.
+        has_two_terms: whether a kernel may multiply dy into each term of the product rule. An
+            infinite dy may then give NaN.
         from_result: for a derivative that a kernel may take from the function's rounded result y,
             that formula.
         wide_scale: None if halfulp rounds correctly in float64 too. Otherwise its error there is
@@ -52,6 +54,7 @@ class Formula:
     fp32_error: Rule = lambda x, y, **_: FEW_FLOAT32_ULPS * np.abs(y) + FLOAT32_TINY
     fp32_overflows: Rule = lambda x, y, **_: np.abs(y) > FLOAT32_MAX
     fp32_peak: Rule = lambda x, y, **_: 0
+    has_two_terms: bool = False
     from_result: Rule | None = None
     wide_scale: Rule | None = None
 
@@ -154,6 +157,7 @@ class Pointwise(Op):
             overflows = np.isfinite(x) & self.derivative.fp32_overflows(x, slope, **args)
             peak = np.abs(dy) * self.derivative.fp32_peak(x, slope, **args)
             overflows |= np.isfinite(dy) & (peak > FLOAT32_MAX)
+            overflows |= np.isinf(dy) & self.derivative.has_two_terms
             rule = self.derivative.from_result
             other = rule and functools.partial(self._from_result, rule, case, args, slope, error)
             return Bound(dy * slope, error, overflows, derive_other=other)

@@ -81,6 +81,8 @@ class _Reduction(Op):
             yield Setup((3, 1100), {"axis": -1}, ["positive", "peaks"])
             yield Setup((_LONG // 3, 3), {}, FOR_LONG_SUMS)
         yield from (Setup((9, 7), {"axis": 1} | it, FOR_VARIATIONS) for it in self.variations)
+        if not backward:
+            yield Setup((1, _LONG), {"axis": -1}, ["long"])
 
     def inputs(
         self, setup: Setup, kind: str, fmt: Format, rng: Generator, backward: bool

@@ -87,6 +87,7 @@ class Softmax(_OfScores):
         yield Setup((_LONG,), {}, ["long", "peaks"])
         if not backward:
             yield Setup((PAST_A_GRID, 2), {}, ["many"])
+            yield Setup((_LONG,), {}, ["spikes"])
 
     def inputs(
         self, setup: Setup, kind: str, fmt: Format, rng: Generator, backward: bool

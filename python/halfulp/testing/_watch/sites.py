@@ -41,6 +41,20 @@ def _site(module: str, code: CodeType | None, line: int) -> Site:
     return Site(module, f"{code.co_filename}:{line}" if code else "", "forward")
 
 
+def _holder(module: torch.nn.Module, frame: FrameType) -> torch.nn.Module:
+    """The outermost module that holds this one and runs a method, such as `training_step`."""
+    outer = frame.f_back
+    while outer:
+        if outer.f_code.co_varnames[:1] == ("self",):
+            owner: Any = outer.f_locals.get("self")
+            # A module whose `__init__` has only just begun has no table of its parts.
+            is_built = isinstance(owner, torch.nn.Module) and "_modules" in vars(owner)
+            if is_built and any(it is module for it in owner.modules()):
+                module = owner
+        outer = outer.f_back
+    return module
+
+
 class _Timeline:
     """The sites of one thread's autograd nodes, which it numbers as it makes them."""
 
@@ -124,14 +138,15 @@ class Sites:
         outer = frame.f_back
         while outer and outer.f_code is not _CALLS_A_MODULE:
             outer = outer.f_back
-        own = type(module).__name__
         if not outer:
-            is_first_model = not self._has_model and any(True for _ in module.children())
+            model = _holder(module, frame)
+            own = type(model).__name__
+            is_first_model = not self._has_model and any(True for _ in model.children())
             self._has_model |= is_first_model
-            for path, part in module.named_modules(prefix="" if is_first_model else own):
+            for path, part in model.named_modules(prefix="" if is_first_model else own):
                 forget = functools.partial(self._names.pop, id(part))
                 self._names.setdefault(id(part), (path or own, weakref.ref(part, forget)))
-            return own
+            return self._names[id(module)][0]
         # A module that is no part of the model may be called from many places in it.
         caller = self._name(outer)
-        return self._names.get(id(module), (f"{caller}.{own}",))[0]
+        return self._names.get(id(module), (f"{caller}.{type(module).__name__}",))[0]
