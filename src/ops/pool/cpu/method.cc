@@ -136,6 +136,8 @@ bool stencils_beat_scatter(const PoolPlan& plan, const ConstView& dy, int64_t ve
     const double for_cuts = fits_one_scatter_block(image) ? 1 : 1.5;
     return terms + 85 * runs / vectors <= for_cuts * scatter_cost(outputs, lanes);
   }
+  // In float32 the transpositions and the terms cost twice as much, but scattering does not.
+  if (!is_half(dy.dtype) && (plan.has_windows_apart() || terms > 30)) return false;
   const auto planes = static_cast<double>(dy.shape[0] * dy.shape[1]);
   const double filled = plan.axes[2].adaptive ? std::min(planes / lanes, 1.0) : 1;
   return terms + 85 * runs + 8 * (1 + outputs) <= filled * scatter_cost(outputs, lanes);
