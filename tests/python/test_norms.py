@@ -149,6 +149,18 @@ def test_a_running_mean_is_not_rounded_before_it_is_weighted():
     assert (mean.item(), variance.item()) == (0.5, 1.5)
 
 
+@pytest.mark.parametrize("channel", [0, 3, 5])
+def test_a_tie_in_the_gradient_of_one_channels_bias(channel):
+    rng = np.random.default_rng(channel)
+    x, dy = rng.standard_normal((2, 2, 6, 64, 70)).astype(BFLOAT16)
+    weight = np.full(6, 0.3, BFLOAT16)
+    dy[1, channel] = -dy[0, channel]
+    expected = dy.astype(np.float64).sum((0, 2, 3)).astype(BFLOAT16)
+    for last, rounded in [(1, 256), (3, 260)]:
+        dy[:, channel, 0, 0], expected[channel] = (256, last), rounded
+        assert_same_bits(halfulp.grad.group_norm(dy, x, 2, weight, weight)[2], expected)
+
+
 def test_the_gradient_of_a_bias_does_not_stall():
     x = np.tile(np.array([1, -1, 2, 0], BFLOAT16), (4096, 1))
     weight, bias = np.ones(4, BFLOAT16), np.zeros(4, BFLOAT16)

@@ -249,23 +249,29 @@ class ColumnLines {
   std::mutex merging_;
 };
 
-// The gradients of the weight and the bias. Without lines, only the bias's is computed in vectors.
-void sum_columns(const Plan& plan, const Job& job, const NormKernels* simd,
-                 const ColumnLines* lines) {
+// The engine's rows are the columns here.
+Rows columns_of(const Plan& plan, const Job& job, const ColumnLines* lines) {
   const auto of_lines = [&](View ColumnLines::*part) {
     return lines == nullptr ? Operand{} : input(lines->*part);
   };
-  const Rows columns(plan.shape, all_axes(plan.shape.size()) & ~plan.weighted,
-                     {input(job.x),
-                      input(job.dy),
-                      of_lines(&ColumnLines::slope),
-                      of_lines(&ColumnLines::offset),
-                      of_lines(&ColumnLines::shift),
-                      {},
-                      {},
-                      output(job.first),
-                      output(job.second)},
-                     kVectorCost);
+  return {plan.shape,
+          all_axes(plan.shape.size()) & ~plan.weighted,
+          {input(job.x),
+           input(job.dy),
+           of_lines(&ColumnLines::slope),
+           of_lines(&ColumnLines::offset),
+           of_lines(&ColumnLines::shift),
+           {},
+           {},
+           output(job.first),
+           output(job.second)},
+          kVectorCost};
+}
+
+// The gradients of the weight and the bias. Without lines, only the bias's is computed in vectors.
+void sum_columns(const Plan& plan, const Job& job, const NormKernels* simd,
+                 const ColumnLines* lines) {
+  const Rows columns = columns_of(plan, job, lines);
   std::vector<uint8_t> is_open(is_given(job.first) ? columns.count() : 0, lines == nullptr ? 1 : 0);
   if (simd == nullptr) {
     if (is_given(job.second)) columns.for_each_row(&settle_bias);
@@ -297,13 +303,22 @@ void sum_columns(const Plan& plan, const Job& job, const NormKernels* simd,
 
 // Writes both gradients, and returns true, unless so much stays open that a pass down the columns
 // is quicker.
-bool write_totals(const Plan& plan, Job job, const NormKernels& simd, const StrandTotals& totals) {
+bool write_totals(const Plan& plan, const Job& job, const NormKernels& simd,
+                  const StrandTotals& totals) {
   const std::vector<uint8_t> is_open = totals.write_weights();
   const int64_t open = std::ranges::count(is_open, 1);
   if (open * 16 > std::ssize(is_open)) return false;
   if (open > 0) settle_shared_weights(plan, job, is_open);
-  job.first = {};
-  if (is_given(job.second) && !totals.write_biases()) sum_columns(plan, job, &simd, nullptr);
+  if (!is_given(job.second)) return true;
+  const std::vector<uint8_t> is_bias_open = totals.write_biases();
+  if (std::ranges::count(is_bias_open, 1) == 0) return true;
+  const Rows columns = columns_of(plan, job, nullptr);
+  columns.for_each_block([&](Block& block) {
+    bool has_open = false;
+    block.for_each_start(
+        kSecond, [&](int64_t /*place*/, int64_t offset) { has_open |= is_bias_open[offset] != 0; });
+    if (has_open) write_bias_gradient(simd, columns, block, nullptr);
+  });
   return true;
 }
 

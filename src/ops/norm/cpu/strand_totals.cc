@@ -43,12 +43,14 @@ std::vector<uint8_t> StrandTotals::write_weights() const {
   return is_open;
 }
 
-bool StrandTotals::write_biases() const {
+std::vector<uint8_t> StrandTotals::write_biases() const {
   const cpu::DefaultFloatMode mode;
-  bool is_settled = true;
+  std::vector<uint8_t> is_open(biases_.size());
   Loop<2>(job_.first.shape, {job_.first.strides, job_.second.strides})
-      .for_each([&](const auto& at) { is_settled &= biases_[at[0]].write(job_.second, at[1]); });
-  return is_settled;
+      .for_each([&](const auto& at) {
+        is_open[at[1]] = biases_[at[0]].write(job_.second, at[1]) ? 0 : 1;
+      });
+  return is_open;
 }
 
 }  // namespace halfulp::norm

@@ -19,11 +19,10 @@ class StrandTotals {
   // Several threads may call this at once.
   void add(const cpu::reduce::Block& block, Bounds weight, Bounds bias);
 
-  // Writes the weight's gradient. Returns a flag for each element that stays open, in the order of
-  // memory.
+  // These write the gradients. They return a flag for each element that stays open, in the order of
+  // its gradient's memory.
   [[nodiscard]] std::vector<uint8_t> write_weights() const;
-  // Writes the bias's, and returns whether that settled all of it.
-  [[nodiscard]] bool write_biases() const;
+  [[nodiscard]] std::vector<uint8_t> write_biases() const;
 
  private:
   // Both are rounded upward.
