@@ -3,10 +3,12 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "cpu/float_mode.h"
 #include "cpu/simd/bands.h"
 #include "cpu/simd/double_sums.h"
+#include "cpu/simd/formats.h"
 #include "cpu/simd/sum.h"
 
 // Exact sums of float32, rounded once. Lengths and offsets count in halves, so a vector holds
@@ -24,6 +26,17 @@ struct FloatsAt {
 namespace detail {
 
 using DoublePair = std::array<Doubles, 2>;
+
+template <class Source>
+HWY_INLINE DoublePair widened_term(const Source& source, const Terms& terms, const uint16_t* from,
+                                   int64_t j) {
+  // Two loads that convert take fewer instructions than splitting one vector.
+  if constexpr (std::is_same_v<Source, FloatsAt>) {
+    return load_doubles<Float32>(reinterpret_cast<const uint32_t*>(from + terms.offsets[j]));
+  } else {
+    return to_doubles(source(terms, from, j));
+  }
+}
 
 // Turns sums into results.
 class FloatQuotient {
@@ -43,28 +56,37 @@ class FloatQuotient {
   double by_;
 };
 
-// Adds each vector's terms times `sign` in doubles, rounding upward. Returns whether that was
-// exact.
-template <class Source>
-HWY_NOINLINE bool add_upward(const Terms terms, const Source source, const Grid& grid, double sign,
-                             DoublePair* sums) {
-  const WatchedRounding watch(Direction::kUp);
-  for_each_vector<4>(grid, [&](const uint16_t* from, uint16_t*) HALFULP_INLINE {
-    Doubles first = all(0);
-    Doubles second = all(0);
-    const auto add = [&](int64_t j, Doubles factor) HALFULP_INLINE {
-      const DoublePair term = to_doubles(source(terms, from, j));
-      first = hn::MulAdd(term[0], factor, first);
-      second = hn::MulAdd(term[1], factor, second);
-    };
-    if (terms.weights == nullptr) {
-      for (int64_t j = 0; j < terms.count; ++j) add(j, all(sign));
-    } else {
-      for (int64_t j = 0; j < terms.count; ++j) add(j, all(sign * terms.weights[j]));
-    }
-    (*sums)[0] = first;
-    (*sums++)[1] = second;
+// Adds kCount terms from `first` on, times `sign`, to the sums of the terms before them.
+template <int kCount, class Source>
+HWY_NOINLINE void add_pass(Terms terms, int64_t first, const Source source, const Grid& grid,
+                           double sign, DoublePair* sums) {
+  std::array<Doubles, kCount> factors;
+  unrolled<kCount>([&](int j) HALFULP_INLINE { factors[j] = all(sign * terms.weight(first + j)); });
+  for_each_vector<kCount>(grid, [&](const uint16_t* from, uint16_t*) HALFULP_INLINE {
+    Doubles low = first == 0 ? all(0) : (*sums)[0];
+    Doubles high = first == 0 ? all(0) : (*sums)[1];
+    unrolled<kCount>([&](int j) HALFULP_INLINE {
+      const DoublePair term = widened_term(source, terms, from, first + j);
+      low = hn::MulAdd(term[0], factors[j], low);
+      high = hn::MulAdd(term[1], factors[j], high);
+    });
+    (*sums)[0] = low;
+    (*sums++)[1] = high;
   });
+}
+
+// Adds each vector's terms times `sign` in doubles, rounding upward. Returns whether that was
+// exact. A pass of a few terms reads a few streams, and its additions need not wait for each other.
+template <class Source>
+HWY_NOINLINE bool add_upward(const Terms& terms, const Source& source, const Grid& grid,
+                             double sign, DoublePair* sums) {
+  constexpr int kMost = 5;
+  const WatchedRounding watch(Direction::kUp);
+  for (int64_t first = 0; first < terms.count; first += kMost) {
+    with_count<1, kMost, 1>(terms.count - first, [&](auto count) HALFULP_INLINE {
+      add_pass<count>(terms, first, source, grid, sign, sums);
+    });
+  }
   return watch.was_exact();
 }
 

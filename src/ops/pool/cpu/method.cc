@@ -148,8 +148,9 @@ PoolMethod quickest_in_tiles(const PoolCall& call, int64_t lanes, const Workload
   if (!is_half(call.in.dtype)) {
     // Stencils widen a float32 again for each result. They still win with more overlap if the
     // channels are last, since the sweeps then read only a few channels of each position at a time.
-    const double most_overlap = is_in_place(call.in, lanes) ? 5 : 3.2;
-    return work.overlap() <= most_overlap && work.terms <= 64 ? kStencils : kSweeps;
+    const bool in_place = is_in_place(call.in, lanes);
+    const double most_terms = in_place && !call.is_max() ? 256 : 64;
+    return work.overlap() <= (in_place ? 5 : 3.2) && work.terms <= most_terms ? kStencils : kSweeps;
   }
   const Gather& gather = call.gather;
   const bool is_max = gather.kind == PoolKind::kMax;

@@ -110,8 +110,10 @@ void expand_all(const PoolPlan& plan, const ConstView& values, const View& dx) {
   }
   const Tiling tiles(loop, kTileElements);
   const int width = size_of(dx.dtype);
+  // With no large input beside it, a result of twice the usual size still fits the cache.
+  const bool streams = is_worth_streaming(loop.size() * width / 2);
   parallel_for(tiles.count(), tiles.tile_size(), [&](int64_t begin, int64_t end) {
-    TileWriter writer(dx.data, width, is_worth_streaming(loop.size() * width));
+    TileWriter writer(dx.data, width, streams);
     for (int64_t i = begin; i < end; ++i) {
       Tiling<1>::Tile tile = tiles[i];
       void* corner = writer.open(tile);
