@@ -94,5 +94,5 @@ LAYERS = [
     _layer("padding_mask", _BERT, mask=_padding),
     _layer("bool_causal_mask", _GPT2, mask=lambda: torch.ones(512, 512, dtype=torch.bool).tril()),
     _layer("lowest_causal_mask", _GPT2, mask=_lowest_above_diagonal, constants=[3]),
-    _layer("attention_dropout", _BERT, options={"dropout_p": 0.1}, is_random=True),
+    _layer("attention_dropout", _BERT, options={"dropout_p": 0.1}, is_comparable=False),
 ]

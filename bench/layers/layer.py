@@ -41,7 +41,7 @@ class Layer:
         constants: the positions of the floating inputs that get no gradient.
         grows: the positions of the inputs whose first axis is repeated, for ten times the size.
             By default, they are those whose first axis is as long as the first input's.
-        is_random: whether the two results cannot be compared, as with dropout.
+        is_comparable: whether PyTorch's result in float64 should match ours. A random one does not.
         data: the kinds of data on which the op must not fall off a cliff.
     """
 
@@ -55,7 +55,7 @@ class Layer:
     channels_last: bool = False
     constants: Sequence[int] = ()
     grows: Sequence[int] | None = None
-    is_random: bool = False
+    is_comparable: bool = True
     data: Mapping[str, Data] = field(default_factory=dict)
 
 

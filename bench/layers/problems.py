@@ -159,7 +159,7 @@ def verify(problem: LayerProblem) -> None:
     This shows that both are given the same job. It is the tests that judge the last bit.
     """
     row = problem.row
-    if row.data or row.is_enlarged or row.layer.is_random:
+    if row.data or row.is_enlarged or not row.layer.is_comparable:
         return
     wide = problem.widened(torch.float64).call(row.layer.theirs)()
     for ours, theirs in zip(with_halfulp(problem)(), wide, strict=True):

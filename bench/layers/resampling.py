@@ -1,6 +1,7 @@
 """`interpolate` and `dropout`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -62,7 +63,9 @@ LAYERS = [
     _resize("vit_positions", [1, 768, 14, 14], "bicubic", size=37, channels_last=True),
     _resize("super_resolution", [1, 3, 128, 128], "bicubic", scale_factor=4),
     _resize("vocoder_linear", [4, 80, 800], "linear", scale_factor=5),
-    _resize("one_waveform", [1, 1, 441_000], "linear", size=160_000),
+    # Even in float64, PyTorch floors a position as a float32. On so long an axis that picks some
+    # wrong samples.
+    replace(_resize("one_waveform", [1, 1, 441_000], "linear", size=160_000), is_comparable=False),
     _resize("volume_trilinear", [1, 16, 24, 24, 24], "trilinear", scale_factor=2),
     *(
         Layer(
@@ -71,7 +74,7 @@ LAYERS = [
             partial(F.dropout, p=0.2),
             [shape],
             channels_last=channels_last,
-            is_random=True,
+            is_comparable=False,
         )
         for name, shape, channels_last in [
             ("dropout_tokens", [2048, 768], False),

@@ -67,6 +67,8 @@ _load = functools.lru_cache(maxsize=2)(pretrained.load)
 
 
 def _prepare(row: ModelRow) -> None:
+    if row.task == "forward":
+        _load.cache_clear()  # An earlier row may have trained the float32 model.
     _load(row.model, row.dtype)
 
 

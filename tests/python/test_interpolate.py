@@ -123,6 +123,15 @@ def test_known_values(dtype):
     assert y.ravel().tolist() == [0, 26, 64, 114, 128, 70, 0]
 
 
+@each_vector_dtype
+def test_a_position_far_along_an_axis_keeps_its_fraction(dtype):
+    """Output 63 lies at 63 * 2^16 + 63/64, which float32 would round up to the next pixel."""
+    x = np.zeros((1, 1, 2**22 + 2), dtype)
+    x[..., 63 * 2**16] = 64
+    y = halfulp.interpolate(x, 65, mode="linear", align_corners=True)
+    assert y.ravel().tolist() == [0] * 63 + [1, 0]
+
+
 @each_half
 def test_a_scale_counts_as_the_float64_that_it_is(dtype):
     """0.8 is a little over 4/5, so an output that would lie on a tie lies just before it."""
