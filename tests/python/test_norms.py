@@ -107,9 +107,10 @@ def test_the_near_ties_of_a_zero_row_stay_in_the_vector_kernels(dtype):
 
 @pytest.mark.full
 @each_vector_dtype
-def test_rows_of_many_tiles(dtype):
+@pytest.mark.parametrize("shape", [(9000, 33), (520, 2048)], ids=str)
+def test_rows_of_many_tiles(shape, dtype):
     rng = np.random.default_rng(0)
-    x, dy = (values(rng, (9000, 33), dtype, "normal") for _ in range(2))
+    x, dy = (values(rng, shape, dtype, "normal") for _ in range(2))
     for op in ("layer_norm", "batch_norm"):
         args = plain_call(op, x, rng, FLOAT32)
         assert_as_plain_code(getattr(halfulp, op), **args)

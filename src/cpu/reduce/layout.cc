@@ -22,6 +22,8 @@ constexpr int64_t kLargeBlock = 1 << 12;
 constexpr int64_t kShortestLine = 1 << 8;
 constexpr int64_t kLongestLine = 1 << 10;
 constexpr int64_t kCachedBlock = 1 << 17;
+// Short lines so many elements apart share a few sets of the cache. Many of them evict each other.
+constexpr int64_t kCollidingStride = 1 << 11;
 // A strip folds its sums into the per-row arrays, which so many steps repay. Cheap steps must be
 // four times as many.
 constexpr int64_t kFewestLines = 16;
@@ -57,7 +59,10 @@ Layout::Layout(const Operand* operands, int operand_count, const Axes& kept, con
   if (2 * interleaved >= lanes) {
     is_across = true;
     int64_t rows = kLongestLine;
-    if (cost > kOnePassCost) rows = std::clamp(kCachedBlock / length, kShortestLine, kLongestLine);
+    const bool is_evicted = length * kShortestLine > kCachedBlock &&
+                            reduced[reduced.rank() - 1].stride[0] % kCollidingStride == 0;
+    if (cost > kOnePassCost && !is_evicted)
+      rows = std::clamp(kCachedBlock / length, kShortestLine, kLongestLine);
     const int64_t adjacent = adjacent_rows(kept);
     if (adjacent >= lanes && adjacent * length >= kLargeBlock) rows = std::min(rows, adjacent);
     blocks = Partition(kept, rows, lanes);
