@@ -80,8 +80,9 @@ suite-core: prepare-torch
 suite-torch: prepare-torch
 	$(PYTEST) -m '$(MARKS)' tests/python/test_torch*.py
 
+# Paddle reports a crash on descriptor 2, which pytest would otherwise capture and lose.
 suite-paddle: prepare-paddle
-	$(PYTEST) -m '$(MARKS)' $(PADDLE_TESTS)
+	$(PYTEST) -m '$(MARKS)' --capture=sys $(PADDLE_TESTS)
 
 suite-emulated:
 	$(UNDER_ASAN) $(PYTEST) -m '$(MARKS)' --capture=sys tests/cuda

@@ -5,8 +5,23 @@ from contextlib import contextmanager
 
 import numpy as np
 import paddle
+from paddle.jit.dy2static.pir_partial_program import RunnableProgram
 
 from samples import BFLOAT16
+
+_values_left_in_a_cycle = RunnableProgram._get_program_all_values
+
+
+def _all_values(program):
+    """Paddle 3.3 leaves this list in a reference cycle, where it outlives the graph that it points
+    into. pybind11 may then give a later graph one of its values, and `to_static` crashes."""
+    left = _values_left_in_a_cycle(program)
+    values = left.copy()
+    left.clear()
+    return values
+
+
+RunnableProgram._get_program_all_values = staticmethod(_all_values)
 
 
 def _for_paddle(array):
